@@ -1,4 +1,4 @@
-"""Lists and counts, as they stand in a sentence."""
+"""Lists, counts and p-values, as they stand in a sentence."""
 
 from collections.abc import Collection
 from itertools import islice
@@ -7,6 +7,10 @@ from itertools import islice
 def listed(items: Collection[object], most: int = 8) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, islice(items, most))) + more
+
+
+def p_equals(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
 
 
 def counted(count: int, noun: str) -> str:

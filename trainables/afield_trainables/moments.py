@@ -2,32 +2,16 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
-from scipy.special import chdtrc
 from torch import Tensor
 
+from afield.selection.invariance import ChiSquare
 from afield.training.step import one_hot
 
 RIDGE = 0.01  # on standardised columns, some of which may be collinear
 LEAST_CHANGE = 0.25  # of the movement of the cells' means
 MOST_BINS = 16  # of a regression target
-
-
-class ChiSquare(NamedTuple):
-    statistic: float
-    freedom: float
-    rows: float
-
-    @property
-    def p_value(self) -> float:
-        return float(chdtrc(self.freedom, self.statistic)) if self.excess else 1.0
-
-    @property
-    def excess(self) -> float:
-        """The size of the effect: what chance does not account for, per row."""
-        return max(0.0, self.statistic - self.freedom) / self.rows if self.freedom else 0.0
 
 
 class GivenInputs:
@@ -117,7 +101,7 @@ class GivenLabel:
         """Covariate shift moves every class much alike. Is a fair share of this shift not so?"""
         found = self.disagreement(basis)
         moved = float((self._moves @ self._whitened(basis)).square().sum()) - found.freedom
-        return found.excess * self._rows > LEAST_CHANGE * moved
+        return max(0.0, found.excess) > LEAST_CHANGE * moved
 
     def dependence(self, first: Tensor, second: Tensor) -> ChiSquare:
         """Tests that two sets of features are uncorrelated, given the label and environment."""

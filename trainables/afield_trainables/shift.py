@@ -61,7 +61,7 @@ class _Search:
         columns = torch.cat(found)
         own, rest = _apart(columns, self.width)
         filters, _ = self._directions(self.label, columns)
-        drift = math.sqrt(self.label.disagreement(own).excess)
+        drift = math.sqrt(self.label.disagreement(own).effect)
         return Shift(columns, filters, rest, "isolated", drift)
 
     def rotated(self) -> Shift | None:
@@ -71,10 +71,10 @@ class _Search:
             return None
         alone = self.label.is_more_than_an_offset(everything)
         lens = self.label if alone else self.inputs
-        before = lens.disagreement(everything).excess
+        before = lens.disagreement(everything).effect
         worth, columns, filters, kept = max(
             (
-                (before * (1 - price) - lens.disagreement(kept).excess, columns, filters, kept)
+                (before * (1 - price) - lens.disagreement(kept).effect, columns, filters, kept)
                 for columns, filters, kept, price in self._candidates(lens)
             ),
             key=lambda candidate: candidate[0],
@@ -82,7 +82,7 @@ class _Search:
         if worth <= LEAST_WORTH * before:
             return None
         settled = alone and self.inputs.disagreement(kept).p_value > self.level
-        drift = math.sqrt(before - lens.disagreement(kept).excess)
+        drift = math.sqrt(before - lens.disagreement(kept).effect)
         return Shift(columns, filters, kept, "alone" if settled else "mixed", drift)
 
     def _only_echoes(self, columns: Tensor, ignored: Tensor) -> bool:
@@ -93,7 +93,7 @@ class _Search:
         dependence = self.label.dependence(own, rest)
         error = 3 * math.sqrt(2 * dependence.freedom) / dependence.rows
         if_a_cause = self.inputs.fit(own) * self.inputs.fit(rest)
-        return dependence.excess < min(MOST_DEPENDENCE + error, if_a_cause / 3 - error)
+        return dependence.effect < min(MOST_DEPENDENCE + error, if_a_cause / 3 - error)
 
     def _candidates(self, lens: Lens) -> Iterator[tuple[Tensor, Tensor, Tensor, float]]:
         """The columns, filters and kept basis of each shift worth trying, and its price."""

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from afield.data.split import Rows, TrainingData
+from afield.data.split import TrainingData
 from afield.training.algorithm import Algorithm, Prepared
 from afield.training.model import Model, chunks
 from afield.training.network import Net, Nets, Network, Tensors
@@ -15,6 +15,7 @@ from afield.training.stage import Stage, train
 from afield.training.step import Step
 from afield.training.task import Protocol, Task
 from afield_trainables import autoencoders
+from afield_trainables.view import spaced
 
 SHOWN, TRAVERSAL = 8, 7  # images that are reconstructed; values that each latent takes
 IDLE = 0.05  # of the largest variance of a latent's mean
@@ -36,7 +37,7 @@ class BetaVAE(Algorithm):
 
     def init(self, task: Task, data: TrainingData, prepared: Prepared) -> Tensors:
         """The decoder starts at the mean image. From grey, it overshoots to black and sticks."""
-        images = data.train.x(_spaced(data.train, 256))
+        images = data.train.x(spaced(len(data.train), 256))
         mean = autoencoders.resized(images, autoencoders.drawn_shape(task.shape)[-1]).mean(0)
         return {"background": autoencoders.logits_of(mean)}
 
@@ -107,14 +108,10 @@ def _draw(nets: Nets, state: Tensors, codes: Tensor) -> Tensor:
     )
 
 
-def _spaced(rows: Rows, count: int) -> Tensor:
-    return torch.arange(count, device=rows.y.device) * len(rows) // count
-
-
 def _pictures(model: Model, data: TrainingData, means: Tensor) -> Tensors:
     """As bytes. A traversal moves one latent of the first image from −3 to 3."""
     shape, latents = autoencoders.drawn_shape(model.task.shape), means.shape[1]
-    rows = _spaced(data.train, SHOWN)
+    rows = spaced(len(data.train), SHOWN)
     values = torch.linspace(-3, 3, TRAVERSAL, device=means.device)
     each_alone = torch.eye(latents, device=means.device).bool()[:, None]
     moved = torch.where(each_alone, values[:, None], means[0])

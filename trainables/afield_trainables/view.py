@@ -50,5 +50,5 @@ def is_table(shape: tuple[int, ...]) -> bool:
     return len(shape) == 1 and shape[0] <= WIDEST_TABLE
 
 
-def spaced(rows: int) -> Tensor:
-    return torch.arange(0, rows, math.ceil(rows / SAMPLE))
+def spaced(rows: int, most: int = SAMPLE) -> Tensor:
+    return torch.arange(0, rows, math.ceil(rows / most))

@@ -71,7 +71,7 @@ def grad_cam_figure(
 ) -> Figure:
     """The paper's Figure 7: images [n, channels, height, width] above each model's map of them."""
     figure, grid = canvas.panels(1 + len(models), len(images), (1.05, 1.05))
-    pixels = _as_rgb(images)
+    pixels = canvas.rgb(images.cpu().numpy())
     rows = [(pixels, labels)]
     for model in models.values():
         heat = colormaps["inferno"](grad_cam(model, images).cpu().numpy())[..., :3]
@@ -84,13 +84,6 @@ def grad_cam_figure(
             axes.set_xlabel(canvas.literal(caption), fontsize=8, labelpad=2)
     canvas.name_grid(grid, ["image, label", *models], [])
     return figure
-
-
-def _as_rgb(images: Tensor) -> np.ndarray:
-    """One channel is grey, and two are red and green."""
-    if images.shape[1] == 1:
-        images = images.expand(-1, 3, -1, -1)
-    return torch.cat([images, torch.zeros_like(images)], dim=1)[:, :3].movedim(1, -1).cpu().numpy()
 
 
 def _p_values(results: Results, dataset: str) -> dict[str, dict[str, dict[int, list[float]]]]:

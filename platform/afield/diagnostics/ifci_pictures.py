@@ -110,11 +110,10 @@ def trace_figure(results: Results, dataset: str) -> Figure:
 def _sheet(images: np.ndarray, inches: float) -> Figure:
     """A grid of images [row, column, channel, height, width], each centred on whole numbers."""
     rows, columns = images.shape[:2]
-    # One channel is grey, and two are red and green.
-    rgb = images.repeat(3, axis=2) if images.shape[2] == 1 else images[:, :, :3]
-    rgb = np.pad(rgb, [(0, 0), (0, 0), (0, 3 - rgb.shape[2]), (0, 0), (0, 0)])
-    framed = np.pad(rgb, [(0, 0)] * 3 + [(1, 1)] * 2, constant_values=255)
-    sheet = framed.transpose(0, 3, 1, 4, 2).reshape(rows * framed.shape[3], -1, 3)
+    framed = np.pad(
+        canvas.rgb(images), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255
+    )
+    sheet = framed.swapaxes(1, 2).reshape(rows * framed.shape[2], -1, 3)
     figure, [[axes]] = canvas.panels(1, 1, (inches * columns, inches * rows - 0.3))
     axes.imshow(sheet, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), interpolation="nearest")
     axes.set_frame_on(False)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from afield.diagnostics.sample import Sample, ratio, standardised
+from afield.selection.invariance import ChiSquare
 
 MOST_CLASSES, MOST_ENVIRONMENTS, MOST_COEFFICIENTS = 10, 32, 256
 FEWEST_ROWS, MOST_ROWS, WORK = 4_000, 50_000, 10**8  # WORK bounds rows × coefficients²
@@ -14,22 +15,6 @@ NEWTON_STEPS = 12
 # Added to each information matrix. It keeps separable classes and duplicated columns finite, and
 # mutes the directions in which an environment has too few rows for a χ² approximation.
 RIDGE = 0.5
-
-
-class ChiSquare(NamedTuple):
-    statistic: float
-    freedom: float
-
-    @property
-    def p_value(self) -> float:
-        from scipy.special import chdtrc
-
-        return float(chdtrc(max(self.freedom, 1), max(self.statistic, 0)))
-
-    @property
-    def excess(self) -> float:
-        """Over what chance gives. Unlike a p-value, it never underflows."""
-        return self.statistic - self.freedom
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from afield.data.split import Split, SplitData, describe, forget, load_split
 from afield.diagnostics.screening import Feature, screen
 from afield.errors import InputError
 from afield.models.sources import source_of
+from afield.phrases import p_equals
 from afield.selection.auto import LEAST_DRIFT, LEVEL
 from afield.training.networks.small import MLP
 from afield.training.scoring import stability
@@ -81,7 +82,7 @@ class Diagnosis:
     def _verdict(self) -> str:
         if self.erm_p_value is None:
             return "ERM's predictions cannot be tested: too few environments have two classes."
-        p = "p < 0.0001" if self.erm_p_value < 1e-4 else f"p = {self.erm_p_value:.2g}"
+        p = p_equals(self.erm_p_value)
         if self.erm_invariant:
             return (
                 f"ERM's predictions look invariant: their link to the target changes little ({p})."

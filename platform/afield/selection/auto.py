@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from afield.phrases import p_equals
 from afield.selection.choice import Choice
 from afield.selection.invariance import Stability
 from afield.selection.records import Record, Records
@@ -95,7 +96,7 @@ def _decide(
         if (found := Stability.from_scores(scores := _scores(choice, records)))
         and _informative(found, own)
     ]
-    changes = f"link to the label changes between environments ({_p(own)})"
+    changes = f"link to the label changes between environments ({p_equals(own.p_value)})"
     if best := _best(rival for rival in rivals if _proven(rival, own)):
         return best.choice, (
             f"{_name(best.choice)} is recommended: it leaves out a feature that behaves as an "
@@ -165,7 +166,3 @@ def _rules(rival: _Rival) -> tuple[str, ...]:
 
 def _name(choice: Choice) -> str:
     return f"{choice.study.algorithm}, selected by {choice.rule},"
-
-
-def _p(stability: Stability) -> str:
-    return "p < 0.0001" if stability.p_value < 1e-4 else f"p = {stability.p_value:.2g}"

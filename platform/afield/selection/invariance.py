@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,26 @@ from afield.selection.records import Column
 FEWEST_EXPECTED = 5  # under this count, χ² is no longer a safe approximation
 RESAMPLES = 2_000
 RIDGE = 1e-2  # keeps a fit finite when the model makes no mistake
+
+
+class ChiSquare(NamedTuple):
+    statistic: float
+    freedom: float
+    rows: float = 1
+
+    @property
+    def p_value(self) -> float:
+        return float(chdtrc(max(self.freedom, 1), max(self.statistic, 0)))
+
+    @property
+    def excess(self) -> float:
+        """Over what chance gives. Unlike a p-value, it never underflows."""
+        return self.statistic - self.freedom
+
+    @property
+    def effect(self) -> float:
+        """The excess for each row."""
+        return max(0.0, self.excess) / self.rows
 
 
 def homogeneity_p_values(
@@ -56,7 +76,7 @@ def _homogeneity(table: NDArray, resamples: int, rng: np.random.Generator) -> fl
         return ((counts - expected) ** 2 / expected).sum((-2, -1))
 
     if expected.min() >= FEWEST_EXPECTED:
-        return float(chdtrc((table.shape[0] - 1) * (table.shape[1] - 1), pearson(table)))
+        return ChiSquare(pearson(table), (table.shape[0] - 1) * (table.shape[1] - 1)).p_value
     from scipy.stats import random_table
 
     drawn = random_table.rvs(table.sum(1), table.sum(0), size=resamples, random_state=rng)
@@ -80,7 +100,7 @@ class Stability:
 
     @property
     def p_value(self) -> float:
-        return float(chdtrc(self.freedom, self.statistic))
+        return ChiSquare(self.statistic, self.freedom).p_value
 
     def drift(self, level: float) -> float:
         """The slopes' spread in the units of `signal`, beyond what chance gives at this level."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -72,6 +73,14 @@ def name_grid(grid: Any, rows: Sequence[str], columns: Sequence[str]) -> None:
         axes.set_ylabel(literal(name), fontsize=9)
     for axes, name in zip(grid[0], columns, strict=False):
         axes.set_title(literal(name), fontsize=9)
+
+
+def rgb(images: np.ndarray) -> np.ndarray:
+    """[..., channel, height, width] as Matplotlib wants it. Two channels are red and green."""
+    pixels = np.moveaxis(images, -3, -1)
+    if pixels.shape[-1] == 1:
+        return pixels.repeat(3, axis=-1)
+    return np.concatenate([pixels, np.zeros_like(pixels)], axis=-1)[..., :3]
 
 
 def literal(text: str) -> str:
