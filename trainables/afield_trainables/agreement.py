@@ -85,7 +85,8 @@ def environment_gradients(net: Net, step: Step) -> tuple[Tensor, Tensors]:
 
     def risk(parameters: Tensors, x: Tensor, y: Tensor, *mask: Tensor) -> Tensor:
         dropout = mask[0].mul if mask else None
-        return step.losses(replace(net, parameters=parameters, dropout=dropout)(x), y).mean()
+        outputs = replace(net, parameters=parameters, dropout=dropout)(x)
+        return step.losses(outputs, y).sum() / len(y)
 
     both = partial(torch.func.grad_and_value(risk), net.parameters)
     rows = (step.x, step.y) if masks is None else (step.x, step.y, masks)

@@ -43,7 +43,7 @@ def invariance_penalty(outputs: Tensor, step: Step) -> Tensor:
 
 
 def scale_and_shift_penalty(outputs: Tensor, step: Step) -> Tensor:
-    slopes = step.loss_slopes(outputs)
-    scale = (slopes * outputs).sum(-1).mean(1)
+    slopes, outputs = step.loss_slopes(outputs).movedim(-1, 0), outputs.movedim(-1, 0)
     # Shifting every logit changes nothing, so the shift is on the last: for two, their difference.
-    return (scale.square() + slopes[..., -1].mean(1).square()).sum()
+    scale, shift = (slopes * outputs).sum((0, 2)), slopes.sum(2)[-1]
+    return (scale.square() + shift.square()).sum() / step.y.shape[1] ** 2

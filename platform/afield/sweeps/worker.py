@@ -17,6 +17,7 @@ from ray import cloudpickle
 from afield.data.split import forget
 from afield.errors import InputError
 from afield.sweeps.luggage import Arrival
+from afield.training.allocator import keep_freed_memory
 from afield.training.job import Job, Report, StageJob
 
 
@@ -48,6 +49,7 @@ class Outcome:
 class Worker:
     def __init__(self, device: torch.device, share: float) -> None:
         """`share` is the fraction of the GPU that Ray has booked, but does not enforce."""
+        keep_freed_memory()
         self._device = device
         self._arrival: Arrival | None = None
         self._memory = None

@@ -1,64 +1,55 @@
 """Takes Python out of the training step.
 
-vmap and autograd cost far more per operation than a small network's arithmetic. So the step is
-traced once into the plain operations that it ends up calling, which give the same bits.
-
-On a GPU it is instead captured as a CUDA graph, and launched with one call. AFIELD_CUDA_GRAPHS=0
-turns that off, for an algorithm that cannot be captured.
+On a CPU, the step is traced. On a GPU it is captured as a CUDA graph, and launched with one call;
+AFIELD_CUDA_GRAPHS=0 turns that off, for an algorithm that cannot be captured.
 """
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from torch.utils._pytree import tree_leaves, tree_map
 
 from afield.training.network import Tensors
+from afield.training.products import Rerouted, worth_rerouting
+from afield.training.step import Batch
+from afield.training.tracing import Trace, TracedStep
 
 if TYPE_CHECKING:
     from afield.training.pack import Advance
 
-Stepper = Callable[..., Tensors]
+# Takes a batch, the step's number, and whether it is the last before a pause. Only then must it
+# give the logs.
+Stepper = Callable[[Batch, Tensor, bool], Tensors]
 
-WORTH_TRACING = 200  # steps: a trace costs about what this many save
+WORTH_TRACING = 100  # steps: a trace costs about what this many save
 WORTH_CAPTURING = 10
-_traces: dict[Hashable, Stepper] = {}
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Stops glibc giving each step's tensors back to the system, to be faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for setting in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(setting, 2**29)
+_traces: dict[Hashable, Trace] = {}
 
 
 def uses_graphs(device: torch.device) -> bool:
     return device.type == "cuda" and os.environ.get("AFIELD_CUDA_GRAPHS") != "0"
 
 
-def stepper(advance: "Advance", tree: Any, inputs: Any, steps: int) -> Stepper:
-    """The quickest way to call `advance(tree, *inputs)` this many times, on changing inputs."""
-    keep_freed_memory()
-    leaves = tree_leaves((tree, inputs))
-    step = partial(advance, tree)
-    if uses_graphs(leaves[0].device):
-        return _Graph(step, tree, inputs) if steps >= WORTH_CAPTURING else step
+def stepper(advance: "Advance", tree: Any, batch: Batch, count: Tensor, steps: int) -> Stepper:
+    """The quickest way to call `advance(tree, batch, count)` this many times."""
+    if uses_graphs(count.device):
+        if steps >= WORTH_CAPTURING:
+            return _Graph(partial(advance, tree), tree, (batch, count))
+        return partial(_untraced, advance, tree)
+    leaves = tree_leaves((tree, batch))
     key = advance.key, tuple((leaf.shape, leaf.dtype, leaf.device) for leaf in leaves)
     if key not in _traces:
         if steps < WORTH_TRACING:
-            return step
-        _traces[key] = _trace(advance, tree, inputs)
-    traced = partial(_traces[key], *tree_leaves(tree))
-    return lambda batch, count: traced(*batch, count)
+            return partial(_untraced, advance, tree)
+        changing = 1 + len(batch) if advance.algorithm.batch_size else 1
+        _traces[key] = Trace(advance, (tree, batch, count), changing)
+    return TracedStep(_traces[key], tree)
 
 
 def side_by_side(trainings: Sequence[Iterator[None]], device: torch.device) -> None:
@@ -83,23 +74,13 @@ def _stream(number: int) -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def _trace(advance: Stepper, tree: Any, inputs: Any) -> Stepper:
-    leaves, shape = tree_flatten((tree, *inputs))
-    names: list[str] = []
-
-    def flat(*leaves: Tensor) -> list[Tensor]:
-        logs = advance(*tree_unflatten(leaves, shape))
-        names.extend(logs)
-        return list(logs.values())
-
-    graph = make_fx(flat)(*(leaf.clone() for leaf in leaves))
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return lambda *leaves: dict(zip(names, graph.forward(*leaves), strict=True))
+def _untraced(advance: "Advance", tree: Any, batch: Batch, count: Tensor, last: bool) -> Tensors:
+    with Rerouted() if count.is_cpu and worth_rerouting() else nullcontext():
+        return advance(tree, batch, count)
 
 
 class _Graph:
-    def __init__(self, step: Stepper, tree: Any, inputs: Any) -> None:
+    def __init__(self, step: Callable[..., Tensors], tree: Any, inputs: Any) -> None:
         self._inputs = tree_map(torch.clone, inputs)
         self._slots = tree_leaves(self._inputs)
         # Kernels are chosen and workspaces allocated on a first call, which must leave no trace.
@@ -117,7 +98,7 @@ class _Graph:
         with torch.cuda.graph(self._graph, stream=stream):
             self._logs = step(*self._inputs)
 
-    def __call__(self, batch: tuple[Tensor, ...], count: Tensor) -> Tensors:
+    def __call__(self, batch: Batch, count: Tensor, last: bool) -> Tensors:
         torch._foreach_copy_(self._slots, [*batch, count])
         self._graph.replay()
         return self._logs

@@ -112,13 +112,11 @@ class Pack:
         """`train`, pausing after each step."""
         steps = range(self.step, until)
         counts = torch.arange(steps.start, steps.stop, device=self.tree["seed"].device)
-        for count, batch in zip(counts.unbind(), self.batches(steps), strict=True):
+        for step, count, batch in zip(steps, counts.unbind(), self.batches(steps), strict=True):
             if self._stepper is None:
                 ahead = (horizon or until) - self.step
-                self._stepper = acceleration.stepper(
-                    self._advance, self.tree, (batch, count), ahead
-                )
-            self._logs = self._stepper(batch, count)
+                self._stepper = acceleration.stepper(self._advance, self.tree, batch, count, ahead)
+            self._logs = self._stepper(batch, count, step + 1 == until)
             yield
         self.step = until
 

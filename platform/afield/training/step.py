@@ -42,7 +42,7 @@ class Step:
 
     def risks(self, outputs: Tensor) -> Tensor:
         """Each environment's mean loss."""
-        return self.losses(outputs).mean(-1)
+        return self.losses(outputs).sum(-1) / self.y.shape[-1]  # `mean` has a slower gradient.
 
     def loss_slopes(self, outputs: Tensor) -> Tensor:
         """The derivative of each example's loss with respect to its outputs."""
@@ -71,7 +71,7 @@ def losses(outputs: Tensor, y: Tensor) -> Tensor:
     if y.is_floating_point():
         return (outputs[..., 0] - y).square()
     by_class = outputs.movedim(-1, 0)
-    return -(by_class.log_softmax(0) * _indicators(y, by_class)).sum(0)
+    return (by_class.log_softmax(0) * -_indicators(y, by_class)).sum(0)
 
 
 def predicted(outputs: Tensor, edges: Tensor) -> Tensor:
