@@ -8,13 +8,14 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn import functional
 
-EVALUATION_BATCH = 512
+EVALUATION_BATCHES = (64, 512)  # The quicker counts: DomainBed's, or one for small networks.
 
 
 def linear(shape: tuple[int, ...], classes: int) -> nn.Sequential:
@@ -41,6 +42,15 @@ def resnet(name: str, classes: int, frozen: bool = False) -> nn.Sequential:
     return nn.Sequential(backbone, nn.Linear(backbone.num_features, classes))
 
 
+def cross_entropy(outputs: Tensor, y: Tensor, reduction: str = "mean") -> Tensor:
+    """With one output, as InvarianceUnitTests has, the labels are floats."""
+    if y.is_floating_point():
+        return functional.binary_cross_entropy_with_logits(
+            outputs.squeeze(1), y, reduction=reduction
+        )
+    return functional.cross_entropy(outputs, y, reduction=reduction)
+
+
 class Trainer:
     """One run of one algorithm. Inputs come as [environment, example, ...]."""
 
@@ -51,9 +61,10 @@ class Trainer:
         self.q = self.parameters[0].new_ones(environments)
 
     def step(self, x: Tensor, y: Tensor) -> None:
-        self.optimiser.zero_grad()
         self.backward(x, y)
-        self.optimiser.step()
+        if self.parameters[0].grad is not None:
+            self.optimiser.step()
+            self.optimiser.zero_grad()
 
     def erm(self, x: Tensor, y: Tensor) -> None:
         cross_entropy(self.net(x.flatten(0, 1)), y.flatten()).backward()
@@ -84,10 +95,11 @@ class Trainer:
         (cross_entropy(self.net[1](features), y.flatten()) + sum(gaps) / len(gaps)).backward()
 
     def andmask(self, x: Tensor, y: Tensor) -> None:
+        """InvarianceUnitTests' form, which has no optimiser."""
         _, slopes = self._gradients(x, y, create_graph=False)
         for parameter, each in zip(self.parameters, slopes, strict=True):
-            mask = (each.sign().mean(0).abs() >= 0.9).float()
-            parameter.grad = mask * each.mean(0) / (mask.mean() + 1e-10)
+            mask = each.sign().mean(0).abs() >= 0.9
+            parameter.data.sub_(mask * each.mean(0), alpha=1e-4)
 
     def iga(self, x: Tensor, y: Tensor) -> None:
         risks, slopes = self._gradients(x, y, create_graph=True)
@@ -127,7 +139,8 @@ def measure(
 ) -> Costs:
     """Times the loop on `rows` random rows in each environment; batch size 0 takes them all."""
     x = torch.rand(environments, rows, *shape, device=device)
-    y = torch.randint(net[1].out_features, (environments, rows), device=device)
+    y = torch.randint(max(2, net[1].out_features), (environments, rows), device=device)
+    y = y.float() if net[1].out_features == 1 else y
     trainer = Trainer(net.to(device), algorithm, environments)
     each = torch.arange(environments, device=device)[:, None]
 
@@ -139,11 +152,12 @@ def measure(
             trainer.step(x, y)
 
     @torch.no_grad()
-    def evaluate() -> float:
-        batches = zip(x[0].split(EVALUATION_BATCH), y[0].split(EVALUATION_BATCH), strict=True)
+    def evaluate(size: int) -> float:
+        batches = zip(x[0].split(size), y[0].split(size), strict=True)
         return float(sum((net(xs).argmax(1) == ys).sum() for xs, ys in batches))
 
-    return Costs(repeat(step, seconds), repeat(evaluate, seconds / 2) / rows)
+    scoring = min(repeat(partial(evaluate, size), seconds / 4) for size in EVALUATION_BATCHES)
+    return Costs(repeat(step, seconds), scoring / rows)
 
 
 def repeat(work: Callable[[], object], seconds: float) -> float:

@@ -17,17 +17,20 @@ import afield
 from afield.selection.ladder import climb
 from afield.selection.rules import label
 
+LATE = {"search": {"anneal": {"uniform": [0.2, 0.8]}}}
 SPEC = {
-    "datasets": ["colored_mnist_5k"],
-    "algorithms": ["erm", "fmi", "irm", "vrex"],
+    "datasets": ["colored_mnist"],
+    "algorithms": [
+        *("erm", "fmi", "irm", "vrex"),
+        *({"name": name, "label": f"{name}_late", **LATE} for name in ("irm", "vrex")),
+    ],
     "network": {"name": "mlp", "width": 32},
     "hyperparameters": {"batch_size": 64},
-    "search": {"anneal": {"uniform": [0.05, 0.8]}, "lr": {"loguniform": [3e-4, 2e-2]}},
     "selection": ["train_domain", "leave_one_out", "oracle", "matched"],
-    "seeds": 9,
+    "seeds": 6,
     "draws": 20,
-    "steps": 360,
-    "evaluate_every": 40,
+    "steps": 1800,
+    "evaluate_every": 200,
     "scheduler": "none",
     "test_curves": True,
     "mlflow": False,

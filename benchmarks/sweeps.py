@@ -64,7 +64,7 @@ def workloads(scratch: Path) -> dict[str, list[Workload]]:
                     "draws": 20,
                     "steps": 10_000,
                 },
-                partial(baseline.linear, (10,), 2),
+                partial(baseline.linear, (10,), 1),
                 (10,),
                 environments=3,
                 batch_size=0,

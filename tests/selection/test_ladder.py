@@ -67,6 +67,22 @@ def test_no_draw_is_judged_before_its_method_has_started():
     assert states(ladder)[1] == ("pruned", 3)
 
 
+def test_the_worst_cell_is_judged_at_the_last_rung_only():
+    records = records_of([(0.5,) * 5, (0.0, 0.0, 0.7, 0.7, 0.7), (0.1,) * 5], "cells/accuracy/")
+    ladder = climb(study_of(3), "matched", records)
+    assert states(ladder) == [("finished", 9), ("finished", 9), ("pruned", 3)]
+
+
+def test_ties_go_on_unless_a_lower_draw_is_already_perfect():
+    def after(rule, score):
+        return states(climb(study_of(2), rule, records_of(flat(score, score), COLUMNS[rule])))[1]
+
+    assert after("train_domain", 0.5) == ("finished", 9)
+    assert after("train_domain", 1.0) == ("pruned", 1)
+    # The oracle reads the last step only, by which a perfect draw may have got worse.
+    assert after("oracle", 1.0) == ("finished", 9)
+
+
 def test_a_draw_waits_for_lower_numbered_ones_only():
     records = records_of(flat(0.5, 0.6, 0.7), reached=[1, 0, 1])
     assert states(climb(study_of(3), "train_domain", records)) == [

@@ -118,7 +118,9 @@ def fit(
 ) -> None:
     """Train a model for the next environment, and estimate how it will do there."""
     from afield.models import fitting
+    from afield.training.allocator import keep_freed_memory
 
+    keep_freed_memory()
     model = fitting.fit(
         data,
         out=out,

@@ -76,7 +76,8 @@ def _homogeneity(table: NDArray, resamples: int, rng: np.random.Generator) -> fl
         return ((counts - expected) ** 2 / expected).sum((-2, -1))
 
     if expected.min() >= FEWEST_EXPECTED:
-        return ChiSquare(pearson(table), (table.shape[0] - 1) * (table.shape[1] - 1)).p_value
+        freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
+        return ChiSquare(float(pearson(table)), freedom).p_value
     from scipy.stats import random_table
 
     drawn = random_table.rvs(table.sum(1), table.sum(0), size=resamples, random_state=rng)

@@ -16,6 +16,7 @@ from afield.selection.rules import RULES
 
 REDUCTION = 3
 RUNG_SHARES = (1 / 9, 1 / 3)
+PERFECT = 1.0  # No metric has a higher merit.
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,7 @@ def _stand(
         steps = RULES[rule].steps(candidate, stop)
         if any(step not in scores for step in steps):
             return Standing("wanted", stop)
-        # A method is judged only once it has run for as long as the first rung gives the others.
-        if stop < last and (not steps or stop < candidate.starts + study.rungs[0]):
+        if stop < last and not (steps and _judges(study, rule, candidate, stop)):
             continue
         step = max(steps, key=scores.__getitem__)
         selectable = scores[step] > -math.inf and (stop == last or not last_only)
@@ -127,7 +127,15 @@ def _stand(
         if unheard <= stop:
             return Standing("waiting", stop)
         ahead = sum(rival > scores[step] for rival in rivals[stop])
+        # Draws that tie all go on, unless they cannot win: ties at the top go to the lower draw.
+        hopeless = scores[step] == -math.inf or (PERFECT in rivals[stop] and not last_only)
         rivals[stop].append(scores[step])
-        if scores[step] == -math.inf or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
+        if hopeless or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
             return Standing("pruned", stop, best)
     raise AssertionError("The last step always gives a standing.")
+
+
+def _judges(study: Study, rule: str, candidate: Candidate, rung: int) -> bool:
+    """A method is judged only once it has run for as long as the first rung gives the others."""
+    too_early = RULES[rule].rises_late and rung < study.rungs[-1]
+    return not too_early and rung >= candidate.starts + study.rungs[0]

@@ -15,6 +15,7 @@ class Rule:
     last_step_only: bool = False
     uses_test_labels: bool = False
     reads_siblings: bool = False
+    rises_late: bool = False  # so that its early scores say little, and only the last rung prunes
 
     def steps(self, candidate: Candidate, stop: int) -> list[int]:
         """The checkpoints that it compares in a run that has come as far as `stop`."""
@@ -55,7 +56,9 @@ RULES = {
         last_step_only=True,
         uses_test_labels=True,
     ),
-    "matched": Rule(_matched, "best on the worst (reference prediction, label) validation cell"),
+    "matched": Rule(
+        _matched, "best on the worst (reference prediction, label) validation cell", rises_late=True
+    ),
     "validation": Rule(_validation, "best on the named validation environments"),
 }
 

@@ -13,7 +13,7 @@ import torch
 
 from afield.results.folder import Folder
 from afield.sweeps.plans import Planned
-from afield.sweeps.queue import Extras, Queue, Tally
+from afield.sweeps.queue import Extras, Queue, Share, Tally
 from afield.sweeps.stages import Stages
 from afield.training.job import Job, Report, StageJob
 
@@ -47,7 +47,8 @@ class Dispatcher:
     def next_job(self, workers: int = 1) -> Job | StageJob | None:
         """The next job, if any can start now. Packs are cut so that every worker gets one."""
         ready = sum(len(queue.ready()) for queue in self.queues)
-        share = math.ceil(ready / max(1, workers - self.running))
+        runs = math.ceil(ready / max(1, workers - self.running))
+        share = Share(runs, self.tally().steps_left, max(1, workers))
         # First pass: leave alone the runs whose pack-mates are still on their way.
         for patient in (True, False):
             for queue in self.queues:

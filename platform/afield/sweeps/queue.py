@@ -40,6 +40,19 @@ class Tally:
         return self.finished + self.pruned + self.failed
 
 
+@dataclass(frozen=True)
+class Share:
+    """How much one job may take, so that no worker idles: now, or while the last job ends."""
+
+    runs: int  # those that are ready, over the idle workers
+    steps_left: float  # in the whole sweep
+    workers: int
+
+    def of(self, runs: int, steps: int) -> int:
+        """The most to take of these runs, which have this many steps to go."""
+        return min(self.runs, math.ceil(max(runs, self.steps_left / steps) / self.workers))
+
+
 class Queue:
     def __init__(self, planned: Planned, folder: Folder, stages: Stages, extras: Extras) -> None:
         self.planned, self.folder, self.extras = planned, folder, extras
@@ -68,8 +81,8 @@ class Queue:
             self._ready = sorted(runs, key=lambda run: (run.seed, run.held_out, run.draw))
         return self._ready
 
-    def next_job(self, share: int, patient: bool) -> Job | StageJob | None:
-        """At most `share` runs. If `patient`, no part-filled pack whose mates are on their way."""
+    def next_job(self, share: Share, patient: bool) -> Job | StageJob | None:
+        """If `patient`, no part-filled pack whose mates are on their way."""
         groups: dict[tuple[int, int, Hashable], list[Run]] = defaultdict(list)
         hopeless: dict[str, str] = {}
         waiting = False
@@ -91,8 +104,8 @@ class Queue:
             self._fail(hopeless)
 
         earliest = min(self._running.values(), default=math.inf)
-        size = min(self.pack_size, share)
         for (start, until, _), runs in sorted(groups.items(), key=lambda item: item[0][:2]):
+            size = min(self.pack_size, share.of(len(runs), until - start))
             if not (patient and len(runs) < size and (waiting or earliest < start)):
                 evenly = math.ceil(len(runs) / math.ceil(len(runs) / size))
                 return self._start(runs[:evenly], start, until)
@@ -161,7 +174,9 @@ class Queue:
         kept = {study.tested(name) for study in tested for name in every_metric}
         if self.extras.training_scores:
             kept |= {Column("in", metric, name) for study in studies for name in study.training}
-        curves = {study.tested(metric) for study in tested if self.extras.test_curves}
+        curves = set()
+        if self.extras.test_curves:
+            curves = {study.tested(metric) for study in tested} | needs.last_columns
         prepared = self._stages.read(self._needed(run))
         return Leg(
             run=run.id,

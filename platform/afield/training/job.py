@@ -195,7 +195,7 @@ def _restore(tree: Tree, content: bytes) -> Tree:
 
 def pack_size(member_parameters: int, alone: bool, gpu: bool) -> int:
     """On a CPU, the most members whose weights and moments still fit in the cache."""
-    budget, most = (2**26, 256) if gpu else (2**20, 64)
+    budget, most = (2**26, 256) if gpu else (2**19, 64)
     if alone:  # A GPU can overlap a few small ones.
         return 4 if gpu and member_parameters < 2**20 else 1
     return min(most, math.ceil(budget / member_parameters))

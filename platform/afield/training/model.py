@@ -10,6 +10,7 @@ from torch import Tensor
 from afield.data.split import Rows
 from afield.training.algorithm import Algorithm
 from afield.training.network import Net, Nets, Tensors
+from afield.training.products import all_rerouted
 from afield.training.task import Task
 
 
@@ -21,7 +22,7 @@ class Model:
     state: Tensors
 
     def __call__(self, x: Tensor) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), all_rerouted():
             return self.algorithm.predict(self.nets, self.state, x)
 
     def outputs(self, rows: Rows) -> Tensor:
@@ -59,7 +60,7 @@ class Model:
 
 def chunks(rows: Rows, shape: tuple[int, ...]) -> list[slice]:
     """Slices small enough for a CPU's cache, or large enough to keep a GPU busy."""
-    values = 2**23 if rows.y.is_cuda else 2**18
+    values = 2**23 if rows.y.is_cuda else 2**19
     size = max(16, values // math.prod(shape))
     return [slice(first, first + size) for first in range(0, max(len(rows), 1), size)]
 

@@ -5,7 +5,8 @@ quick. PyTorch hands float32 products to oneDNN only if they are allowed to roun
 oneDNN takes up that permission only on AMX tiles, so without those the result is still float32.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -34,10 +35,19 @@ def kernel(operation: Any, operands: Sequence[Any]) -> Callable[..., Any]:
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    settings: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, settings.fp32_precision = settings.fp32_precision, "bf16"
-    try:
+    with all_rerouted():
         return (torch.mm if left.ndim == 2 else torch.bmm)(left, right)
+
+
+@contextmanager
+def all_rerouted() -> Iterator[None]:
+    """For work outside a pack, where no product's size depends on other runs."""
+    settings: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = settings.fp32_precision
+    if worth_rerouting():
+        settings.fp32_precision = "bf16"
+    try:
+        yield
     finally:
         settings.fp32_precision = before
 
