@@ -19,6 +19,7 @@ import torch
 from afield.data.sources.colored_mnist import ColoredMNIST5k
 from afield.errors import InputError
 from afield.sweeps.catalogue import algorithms
+from afield.training.allocator import keep_freed_memory
 from afield.training.networks.small import MLP, MnistCNN
 from afield.training.pack import Pack
 from afield.training.task import Protocol
@@ -65,5 +66,7 @@ def compare(setting: str) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    keep_freed_memory()
     for setting in sys.argv[1:] or SETTINGS:
         compare(setting)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from afield.data.dataset import OUT_SHARE, Description
 from afield.errors import InputError
@@ -55,7 +56,7 @@ class CORAL(Alignment):
     name = "coral"
 
     def penalty(self, features: Tensor, step: Step) -> Tensor:
-        return moment_distance(features, torch.ones_like(features[..., 0]))
+        return moment_distance(features)
 
 
 class MMD(Alignment):
@@ -100,19 +101,26 @@ class CausIRLMMD(CausIRL):
     uses_kernel = True
 
 
-def moment_distance(features: Tensor, members: Tensor) -> Tensor:
+def moment_distance(features: Tensor, members: Tensor | None = None) -> Tensor:
     """The mean squared gap in means plus that in covariances, averaged over pairs of sets.
 
-    `members` [set, row] marks each set's rows in `features`: [row, width] or [set, row, width].
+    `features` is [set, row, width]; or [row, width], with each set marked in `members` [set, row].
     """
-    members = members[..., None]
-    counts = members.sum(1, keepdim=True)
-    means = (features * members).sum(1, keepdim=True) / counts.clamp(min=1)
-    centred = (features - means) * members
+    if members is None:
+        counts = features.new_full((), features.shape[1])
+        means = features.sum(1, keepdim=True) / counts
+        centred = features - means
+    else:
+        counts = members.sum(1)[:, None, None]
+        means = members[:, None] @ features / counts.clamp(min=1)
+        centred = (features - means) * members[..., None]
     covariances = centred.mT @ centred / (counts - 1).clamp(min=1)
     # The mean squared gap over pairs is twice the sample variance, which needs no loop over pairs.
-    first, second = ((each - each.mean(0)).square().mean() for each in (means, covariances))
-    return (first + second) * (2 * len(members) / max(len(members) - 1, 1))
+    # The deviations sum to zero, so nothing is lost by holding their mean constant.
+    first, second = (
+        mse_loss(each, each.detach().mean(0).expand_as(each)) for each in (means, covariances)
+    )
+    return (first + second) * (2 * len(means) / max(len(means) - 1, 1))
 
 
 def kernel_distance(features: Tensor, members: Tensor) -> Tensor:

@@ -107,8 +107,7 @@ class Queue:
         for (start, until, _), runs in sorted(groups.items(), key=lambda item: item[0][:2]):
             size = min(self.pack_size, share.of(len(runs), until - start))
             if not (patient and len(runs) < size and (waiting or earliest < start)):
-                evenly = math.ceil(len(runs) / math.ceil(len(runs) / size))
-                return self._start(runs[:evenly], start, until)
+                return self._start(self._first_pack(runs, size), start, until)
         return None
 
     def fail(self, job: Job, error: str) -> None:
@@ -153,6 +152,15 @@ class Queue:
                     states["pruned"] += 1
             self._tally = Tally(len(self.experiment.runs), done, left, **states)
         return self._tally
+
+    def _first_pack(self, runs: list[Run], size: int) -> list[Run]:
+        """Packs are cut evenly; with full batches, between splits, whose runs share their rows."""
+        cut = math.ceil(len(runs) / math.ceil(len(runs) / size))
+        if cut < len(runs) and self.planned.algorithm(runs[0]).batch_size == 0:
+            divided = self.planned.split(runs[cut])
+            if whole := [run for run in runs[:cut] if self.planned.split(run) != divided]:
+                return whole
+        return runs[:cut]
 
     def _start(self, runs: list[Run], start: int, until: int) -> Job:
         self._running |= {run.id: start for run in runs}

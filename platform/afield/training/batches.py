@@ -31,16 +31,21 @@ def full_batch(members: Sequence[TrainingData]) -> Batch:
 
 
 def mini_batches(members: Sequence[TrainingData], size: int, steps: range) -> Iterator[Batch]:
-    """A batch for each step, with a member axis in front; many steps are gathered at once."""
-    first = members[0]
-    step_bytes = first.train.stored[0].nbytes * size * len(first.environments) * len(members)
-    length = max(1, BLOCK_BYTES.get(first.sizes.device.type, 0) // step_bytes)
-    for start in range(0, len(steps), length):
-        block = steps[start : start + length]
-        by_split = {data: _gather(data, sample(data, size, block)) for data in set(members)}
-        fields = zip(*(by_split[data] for data in members), strict=True)
-        stacked = [torch.stack(field, dim=1).unbind() for field in fields]
-        yield from map(Batch._make, zip(*stacked, strict=True))
+    """A batch for each step, with a member axis in front.
+
+    Rows are gathered once for each split, for many steps; then dealt to the members, for a few.
+    """
+    first, splits = members[0], list(dict.fromkeys(members))
+    owners = torch.tensor([splits.index(data) for data in members], device=first.sizes.device)
+    batch_bytes = first.train.stored[0].nbytes * size * len(first.environments)
+    fitting = BLOCK_BYTES.get(owners.device.type, 0) // batch_bytes
+    many, few = (max(1, fitting // len(sharers)) for sharers in (splits, members))
+    for start in range(0, len(steps), many):
+        by_split = [_gather(data, sample(data, size, steps[start:][:many])) for data in splits]
+        fields = [torch.stack(field, dim=1).split(few) for field in zip(*by_split, strict=True)]
+        for block in zip(*fields, strict=True):
+            dealt = [field.index_select(1, owners).unbind() for field in block]
+            yield from map(Batch._make, zip(*dealt, strict=True))
 
 
 def _positions(data: TrainingData, draws: Tensor) -> Tensor:

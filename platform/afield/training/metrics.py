@@ -29,10 +29,11 @@ def worst_group_accuracy(outputs: Tensor, rows: Rows, data: TrainingData) -> Ten
 
 def auc(outputs: Tensor, rows: Rows, data: TrainingData) -> Tensor:
     """Each class against the rest, averaged over the classes present. Ties count a half."""
-    scores = outputs.log_softmax(-1).T.contiguous()
-    ordered = scores.sort().values
-    below, not_above = (torch.searchsorted(ordered, scores, right=side) for side in (False, True))
-    positive = rows.labels == torch.arange(len(scores), device=scores.device)[:, None]
+    scores = outputs.log_softmax(-1).T
+    scores = scores[:1] if len(scores) == 2 else scores  # Two classes have the same area.
+    ordered, order = scores.contiguous().sort()
+    below, not_above = (torch.searchsorted(ordered, ordered, right=side) for side in (False, True))
+    positive = rows.labels[order] == torch.arange(len(scores), device=scores.device)[:, None]
     count = positive.sum(1).double()
     wins = ((below + not_above) * positive).sum(1).double() / 2 - count.square() / 2
     return (wins / (count * (len(rows) - count))).nanmean()

@@ -67,7 +67,9 @@ class MnistCNN(Architecture):
 
 class _GroupNorm(nn.GroupNorm):
     def forward(self, x: Tensor) -> Tensor:
-        # Channels-last groups that are narrower than a CPU's vectors are slower than two copies.
-        if x.is_cpu and x.dtype == torch.bfloat16 and self.num_channels < 16 * self.num_groups:
-            return super().forward(x.contiguous()).contiguous(memory_format=torch.channels_last)
+        # In bfloat16, groups that are narrower than a CPU's vectors are slower than two casts.
+        if x.is_cpu and self.num_channels < 16 * self.num_groups:
+            wide = torch.promote_types(x.dtype, torch.float32)
+            weight, bias = self.weight.to(wide), self.bias.to(wide)
+            return torch.group_norm(x.to(wide), self.num_groups, weight, bias, self.eps).to(x.dtype)
         return super().forward(x)
