@@ -1,25 +1,26 @@
 """`afield sweep`, as a user runs it, against the plain loop on the same cores in the same run.
 
-    python benchmarks/sweeps.py [linear] [tabular] [mlp] [cnn] [photos] [--whole]
+    python benchmarks/sweeps.py [linear] [tabular] [mlp] [cnn] [photos] [overhead] [--whole]
 
 The baseline is timed with one process on each core, and extrapolated from its cost per step and
 per scored row. Ours includes Python's, Ray's and MLflow's start. A workload that would take hours
-is run shortened unless `--whole` is given, and its line says so.
+is run shortened unless `--whole` is given, and its line says so. Each line also has the time that
+`afield plan` foresaw.
 """
 
 import math
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import baseline
 import numpy as np
@@ -29,7 +30,6 @@ import yaml
 
 import afield
 from afield.data.locations import data_folder
-from afield.selection.ladder import REDUCTION
 
 CORES = os.cpu_count() or 1
 
@@ -97,6 +97,16 @@ def workloads(scratch: Path) -> dict[str, list[Workload]]:
                 partial(baseline.mlp, (2, 14, 14), 2, 128),
                 (2, 14, 14),
                 **on_digits,
+            )
+        ],
+        "overhead": [
+            Workload(
+                "Five minutes of 200 runs",
+                digits | {"datasets": ["colored_mnist"], "seeds": 10, "steps": 7000},
+                partial(baseline.mlp, (2, 14, 14), 2, 128),
+                (2, 14, 14),
+                **on_digits | {"checkpoints": 70},
+                schedulers=("none",),
             )
         ],
         "cnn": [
@@ -167,15 +177,30 @@ def plain_seconds(workload: Workload) -> float:
     return total / CORES
 
 
-def sweep(spec: dict[str, Any], scratch: Path) -> tuple[float, afield.Results]:
+class Timed(NamedTuple):
+    wall: float
+    runs: pd.DataFrame
+    bookkeeping: float  # CPU seconds of the driver, Ray's daemons and MLflow; not of the workers
+
+
+def run_command(name: str, spec: dict[str, Any], folder: Path) -> str:
     """From a cold cache."""
-    folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / "spec.yaml").write_text(yaml.safe_dump(spec | {"selection": ["train_domain"]}))
-    command = [sys.executable, "-m", "afield", "sweep", "spec.yaml", "--out", "out"]
+    command = [sys.executable, "-m", "afield", name, "spec.yaml"]
     environment = os.environ | {"AFIELD_CACHE": str(folder / "cache")}
-    began = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - began, afield.load(folder / "out")
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def sweep(spec: dict[str, Any], scratch: Path) -> Timed:
+    folder, before = Path(tempfile.mkdtemp(dir=scratch)), os.times()
+    run_command("sweep", spec, folder)
+    spent = np.subtract(os.times(), before)
+    return Timed(spent[4], afield.load(folder / "runs/spec").runs, spent[2:4].sum())
+
+
+def foreseen(spec: dict[str, Any], scratch: Path) -> float:
+    said = run_command("plan", spec, Path(tempfile.mkdtemp(dir=scratch)))
+    return pd.Timedelta(re.findall("about (.*) on this", said)[0]).total_seconds()
 
 
 def compare(workload: Workload, scratch: Path, whole: bool) -> None:
@@ -183,15 +208,16 @@ def compare(workload: Workload, scratch: Path, whole: bool) -> None:
 
     def show(scheduler: str, ours: float, remark: str) -> None:
         times = f"plain {plain:,.0f} s, afield {ours:,.0f} s: {plain / ours:.1f}x"
-        print(f"{workload.title}, scheduler {scheduler}: {times} ({remark})", flush=True)
+        plan = f"planned {foreseen(workload.spec | {'scheduler': scheduler}, scratch):,.0f} s"
+        print(f"{workload.title}, scheduler {scheduler}: {times} ({remark}; {plan})", flush=True)
 
     if whole or not workload.sample:
         for scheduler in workload.schedulers:
-            wall, results = sweep(workload.spec | {"scheduler": scheduler}, scratch)
-            runs = results.runs
+            wall, runs, bookkeeping = sweep(workload.spec | {"scheduler": scheduler}, scratch)
             taken = runs["step"].mean() / workload.spec["steps"]
             rest = 1 - runs["seconds"].sum() / CORES / wall
-            show(scheduler, wall, f"{taken:.0%} of the steps; {rest:.0%} of the time not training")
+            shares = f"{rest:.1%} outside jobs, {bookkeeping / CORES / wall:.1%} bookkeeping"
+            show(scheduler, wall, f"{taken:.0%} of the steps; of the cores' time, {shares}")
         return
 
     # Two lengths tell the cost of further steps, with their evaluations, from that of the rest.
@@ -199,16 +225,20 @@ def compare(workload: Workload, scratch: Path, whole: bool) -> None:
         sweep(workload.spec | workload.sample | {"scheduler": "none", "steps": steps}, scratch)
         for steps in (workload.sample["steps"], 2 * workload.sample["steps"])
     )
-    first, second = (results.runs["seconds"].mean() for _, results in (short, long))
+    first, second = (timed.runs["seconds"].mean() for timed in (short, long))
     per_step = (second - first) / workload.sample["steps"]
     per_leg = first - per_step * workload.sample["steps"]
-    for scheduler in workload.schedulers:
-        keys = {"scheduler": scheduler, "selection": ["train_domain"]}
-        [experiment] = afield.plan(workload.spec | keys).experiments
-        legs = sum(REDUCTION**-rung for rung in range(len(experiment.rungs) + 1))
-        run = per_leg * legs + per_step * experiment.expected_steps()
-        turns = math.ceil(len(experiment.runs) / CORES)
-        show(scheduler, short[0] - first + turns * run, "extrapolated")
+    # How far the ladder lets runs go is taken from the same sweep with the mlp.
+    pruned = sweep(workload.spec | {"datasets": ["colored_mnist"], "seeds": 3}, scratch).runs[
+        "step"
+    ]
+    turns = math.ceil(workload.spec["draws"] / CORES)
+    for scheduler, steps, legs in [
+        ("none", workload.spec["steps"], 1),
+        ("asha", pruned.mean(), pruned.rank(method="dense").mean()),
+    ]:
+        run = per_leg * legs + per_step * steps
+        show(scheduler, short.wall - first + turns * run, "extrapolated")
 
 
 if __name__ == "__main__":

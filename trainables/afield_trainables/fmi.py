@@ -12,7 +12,7 @@ from afield.errors import InputError
 from afield.training.algorithm import Algorithm, Prepared
 from afield.training.network import Nets, Network, Tensors
 from afield.training.optimiser import Update
-from afield.training.stage import EmpiricalRisk, Stage, train
+from afield.training.stage import EmpiricalRisk, Stage, Training, train
 from afield.training.step import Step, predicted
 from afield.training.task import Protocol, Task
 from afield_trainables import matching
@@ -97,6 +97,9 @@ class Auxiliary(Stage):
     algorithm: EmpiricalRisk
     share: float
 
+    def training(self, protocol: Protocol) -> Training:
+        return [self.algorithm], protocol.shortened(self.share)
+
     def run(self, data: TrainingData, protocol: Protocol, prepared: Prepared) -> Tensors:
-        [[model]] = train([self.algorithm], protocol.shortened(self.share), data, looks=1)
+        [[model]] = train(*self.training(protocol), data, looks=1)
         return {"sides": predicted(model.outputs(data.train), data.edges)}

@@ -11,7 +11,7 @@ from afield.training.algorithm import Algorithm, Prepared
 from afield.training.model import Model, chunks
 from afield.training.network import Net, Nets, Network, Tensors
 from afield.training.optimiser import Update
-from afield.training.stage import Stage, train
+from afield.training.stage import Stage, Training, train
 from afield.training.step import Step
 from afield.training.task import Protocol, Task
 from afield_trainables import autoencoders
@@ -65,9 +65,11 @@ class Latents(Stage):
     algorithm: BetaVAE
     steps: int | None  # by default, the sweep's
 
+    def training(self, protocol: Protocol) -> Training:
+        return [self.algorithm], replace(protocol, steps=self.steps or protocol.steps)
+
     def run(self, data: TrainingData, protocol: Protocol, prepared: Prepared) -> Tensors:
-        own = replace(protocol, steps=self.steps or protocol.steps)
-        [[model]] = train([self.algorithm], own, data, looks=1)
+        [[model]] = train(*self.training(protocol), data, looks=1)
         net, latents = model.nets["encoder"], self.algorithm.latents
         tensors = _weights(net.module) | net.parameters
         encoder = torch.cat([tensor.flatten() for tensor in tensors.values()])

@@ -12,7 +12,7 @@ from afield.training.algorithm import Algorithm, Prepared
 from afield.training.model import Model
 from afield.training.network import Nets, Network, Tensors
 from afield.training.optimiser import Update
-from afield.training.stage import Stage, train
+from afield.training.stage import Stage, Training, train
 from afield.training.step import Step
 from afield.training.task import Protocol, Task
 from afield_trainables.checks import require_between
@@ -104,8 +104,11 @@ class Discovery(Stage):
     candidates: tuple[Twins, ...]
     share: float
 
+    def training(self, protocol: Protocol) -> Training:
+        return self.candidates, protocol.shortened(self.share)
+
     def run(self, data: TrainingData, protocol: Protocol, prepared: Prepared) -> Tensors:
-        [models] = train(self.candidates, protocol.shortened(self.share), data, looks=1)
+        [models] = train(*self.training(protocol), data, looks=1)
         flipped = [(model.state["labels"] != data.train.labels).double().mean() for model in models]
         ranked = sorted(zip(flipped, models, strict=True), key=lambda pair: -pair[0].item())
         incomplete = []

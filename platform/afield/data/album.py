@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from afield.data import images
-from afield.data.cache import cached_file, cached_rows
+from afield.data.cache import CachedRows, cached_file
 from afield.identity import digest
 from afield.phrases import listed
 
@@ -105,10 +105,10 @@ class Album:
         links = coo_array((np.ones(count), (files, count + bursts)), shape=(2 * count, 2 * count))
         return torch.from_numpy(connected_components(links, directed=False)[1][files.numpy()])
 
-    def pixels(self, size: int) -> Tensor:
+    def pixels(self, size: int) -> CachedRows:
         """[photo, 3, size, size], uint8, decoded once on each node."""
         paths = [photo.path for photo in self.photos]
-        return cached_rows(
+        return CachedRows(
             f"photos/{self.key}-{size}.npy",
             (len(paths), 3, size, size),
             np.uint8,

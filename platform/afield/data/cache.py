@@ -6,6 +6,7 @@ import shutil
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -47,31 +48,40 @@ def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def cached_rows(
-    name: str, shape: tuple[int, ...], dtype: type, compute: Callable[[slice], Tensor]
-) -> Tensor:
+@dataclass(frozen=True)
+class CachedRows:
     """An array, computed a few rows at a time. It is memory-mapped, so workers share one copy."""
 
-    def write(path: Path) -> None:
-        needed = math.prod(shape) * np.dtype(dtype).itemsize
+    name: str
+    shape: tuple[int, ...]
+    dtype: type
+    compute: Callable[[slice], Tensor]
+
+    @property
+    def missing(self) -> bool:
+        return not (cache_folder() / self.name).exists()
+
+    def read(self) -> Tensor:
+        return _mapped(cached_file(self.name, self._write))
+
+    def _write(self, path: Path) -> None:
+        count, needed = self.shape[0], math.prod(self.shape) * np.dtype(self.dtype).itemsize
         if needed > (free := shutil.disk_usage(path.parent).free):
             raise InputError(
-                f"Caching {shape[0]:,} images takes {needed / 1e9:.1f} GB, and {path.parent} has "
+                f"Caching {count:,} images takes {needed / 1e9:.1f} GB, and {path.parent} has "
                 f"{free / 1e9:.1f} GB free. Point AFIELD_CACHE elsewhere, or lower `size`."
             )
-        rows = np.lib.format.open_memmap(path, "w+", dtype, shape)
+        rows = np.lib.format.open_memmap(path, "w+", self.dtype, self.shape)
 
         def fill(first: int) -> None:
             some = slice(first, first + ROWS_AT_ONCE)
-            rows[some] = compute(some).numpy()
+            rows[some] = self.compute(some).numpy()
 
         # The node's other workers are waiting for this file, so their cores are idle.
         threads = max(1, (os.cpu_count() or 1) // torch.get_num_threads())
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, range(0, shape[0], ROWS_AT_ONCE)))
+            list(pool.map(fill, range(0, count, ROWS_AT_ONCE)))
         rows.flush()
-
-    return _mapped(cached_file(name, write))
 
 
 @lru_cache(maxsize=8)

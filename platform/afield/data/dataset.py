@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from afield.data.cache import CachedRows
 from afield.data.noise import Noise
 from afield.identity import derive_seed
 
@@ -72,6 +73,10 @@ class Source:
 
     def load(self, seed: int) -> Dataset:
         raise NotImplementedError
+
+    def cached(self) -> CachedRows | None:
+        """What each node computes before its first `load`, if that takes long."""
+        return None
 
     def files(self) -> Iterable[Path]:
         """The user's files that it reads, which are copied to nodes that cannot see them."""

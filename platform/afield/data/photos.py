@@ -10,6 +10,7 @@ from torch import Tensor
 
 from afield.data.album import Album, Photo, examine
 from afield.data.augmentation import augment
+from afield.data.cache import CachedRows
 from afield.data.dataset import Dataset, Description, Source
 from afield.data.distribution import Distribution
 from afield.data.images import list_unreadable
@@ -60,7 +61,10 @@ class Photos(Source):
 
     def load(self, seed: int) -> Dataset:
         album, _ = self.album()
-        return self.labelled(album, album.pixels(self.size), seed)
+        return self.labelled(album, album.pixels(self.size).read(), seed)
+
+    def cached(self) -> CachedRows:
+        return self.album()[0].pixels(self.size)
 
     def files(self) -> list[Path]:
         """Even those that are unreadable, so that every node leaves out the same."""

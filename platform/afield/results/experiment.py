@@ -89,11 +89,15 @@ class Experiment:
 
     def expected_steps(self, start: int = 0) -> float:
         """The steps that a run now at `start` will take, on average, if it has not been pruned."""
-        draws = len(self.draws[0])
-        # Draw 0 passes every rung, and another gets a chance from each rule.
-        passes = 1 - (1 - (1 + (draws - 1) / REDUCTION) / draws) ** math.sqrt(len(self.rules))
-        stops = [start, *(rung for rung in self.rungs if rung > start), self.setup.steps]
-        return sum((b - a) * passes**leg for leg, (a, b) in enumerate(pairwise(stops)))
+        arrivals, going, steps = len(self.draws[0]), 1.0, 0.0
+        for begin, end in pairwise([0, *self.rungs, self.setup.steps]):
+            if end > start:
+                steps += going * (end - max(begin, start))
+            # The n-th to arrive has the best ⌈n / 3⌉ places of n to aim for, under each rule.
+            passing = sum(math.ceil(n / REDUCTION) / n for n in range(1, arrivals + 1))
+            chance = 1 - (1 - passing / arrivals) ** math.sqrt(len(self.rules))
+            arrivals, going = math.ceil(passing), going * (chance if end > start else 1)
+        return steps
 
     def rules_for(self, test: str | None) -> tuple[str, ...]:
         return tuple(r for r in self.rules if test is not None or not RULES[r].uses_test_labels)

@@ -17,6 +17,8 @@ from afield.training.pack import Member, Pack
 from afield.training.step import Step, predicted
 from afield.training.task import Protocol
 
+Training = tuple[Sequence[Algorithm], Protocol]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
@@ -25,6 +27,10 @@ class Stage:
     def stages(self, dataset: Description) -> dict[str, "Stage"]:
         """The stages whose outputs this one reads."""
         return {}
+
+    def training(self, protocol: Protocol) -> Training:
+        """What `run` trains, which `afield plan` allows for."""
+        return (), protocol
 
     def run(self, data: TrainingData, protocol: Protocol, prepared: Prepared) -> Tensors:
         raise NotImplementedError
@@ -52,11 +58,13 @@ class Reference(Stage):
     algorithm: EmpiricalRisk
     share: float = 0.2  # of the sweep's steps
 
+    def training(self, protocol: Protocol) -> Training:
+        return [self.algorithm], protocol.shortened(self.share)
+
     def run(self, data: TrainingData, protocol: Protocol, prepared: Prepared) -> Tensors:
         metric = "mse" if data.description.classes is None else "accuracy"
-        short = protocol.shortened(self.share)
         outputs = [
-            models[0].outputs(data.validation) for models in train([self.algorithm], short, data)
+            models[0].outputs(data.validation) for models in train(*self.training(protocol), data)
         ]
         best = max(
             outputs, key=lambda o: merit(metric, [METRICS[metric](o, data.validation, data).item()])

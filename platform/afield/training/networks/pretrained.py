@@ -9,7 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from afield.data.cache import ROWS_AT_ONCE, cached_rows
+from afield.data.album import Album
+from afield.data.cache import ROWS_AT_ONCE, CachedRows
 from afield.data.dataset import Dataset, Description, Source
 from afield.data.images import decode
 from afield.data.locations import make_absolute
@@ -153,12 +154,18 @@ class Features(Source):
         )
 
     def load(self, seed: int) -> Dataset:
-        (album, _), size = self.photos.album(), self.photos.size
-        paths = [photo.path for photo in album.photos]
-        features = cached_rows(
+        album, _ = self.photos.album()
+        features = self._features(album).read().to(torch.get_default_dtype())
+        return self.photos.labelled(album, features, seed)
+
+    def cached(self) -> CachedRows:
+        return self._features(self.photos.album()[0])
+
+    def _features(self, album: Album) -> CachedRows:
+        paths, size = [photo.path for photo in album.photos], self.photos.size
+        return CachedRows(
             f"features/{album.key}-{size}-{self.backbone.fingerprint}.npy",
             (len(paths), self.backbone.width),
             np.float32,
             lambda rows: self.backbone.embed(decode(paths[rows], size)),
         )
-        return self.photos.labelled(album, features.to(torch.get_default_dtype()), seed)
