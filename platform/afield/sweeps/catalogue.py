@@ -1,6 +1,5 @@
 """Turns the names in a spec into algorithms, datasets and networks."""
 
-import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 from afield import plugins
 from afield.data.dataset import Source
 from afield.errors import InputError, require_known
-from afield.identity import digest
+from afield.identity import code_digest, digest
 from afield.sweeps.spec import build
 from afield.training import foreign
 from afield.training.algorithm import Algorithm
@@ -68,7 +67,7 @@ def _from_class(cls: Any) -> Method:
             f"{cls.__name__} should derive from afield.Algorithm and have a `name`, or be a module "
             "with DomainBed's `update` and `predict`."
         )
-    return Method(cls, cls.__qualname__, (sys.modules[cls.__module__],), _code_of(cls))
+    return Method(cls, cls.__qualname__, (sys.modules[cls.__module__],), code_digest(cls))
 
 
 def _from_file(reference: str) -> Method:
@@ -108,13 +107,3 @@ def as_entry(thing: Source | Architecture) -> dict[str, Any]:
 
 def _name_and_options(entry: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     return entry["name"], {key: entry[key] for key in entry if key not in ("name", "label")}
-
-
-def _code_of(cls: type) -> str:
-    """Changes when a method of the class does. Notebooks have source for functions alone."""
-    functions = [
-        f for _, f in inspect.getmembers(cls, inspect.isfunction) if f.__name__[:2] != "__"
-    ]
-    own = [f.__code__ for f in functions if f.__module__ == cls.__module__]
-    numbers = [[c for c in code.co_consts if isinstance(c, int | float | str)] for code in own]
-    return digest([(code.co_code.hex(), code.co_names) for code in own], numbers)
