@@ -20,7 +20,8 @@ import afield
 from afield.selection.ladder import climb
 from afield.selection.rules import label
 
-LATE = {"search": {"anneal": {"uniform": [0.2, 0.8]}}}
+# The latest that the last rung still judges. The search also draws later ones, which it never does.
+LATE = {"anneal": 0.2}
 UNPRUNED = {"draws": 20, "scheduler": "none", "test_curves": True, "mlflow": False}
 SPECS = {
     "digits": {
@@ -69,7 +70,8 @@ def replay(results: afield.Results) -> None:
         by_algorithm = found.groupby("algorithm")["points"].mean()
         print(
             f"{rule}: {found['points'].mean():+.2f} points (95% interval {low:+.2f} to "
-            f"{high:+.2f}) over {len(found)} studies, for {found['steps'].mean():.0%} of the steps;",
+            f"{high:+.2f}) over {len(found)} studies, for",
+            f"{found['steps'].mean():.0%} of the steps;",
             f"worst for {by_algorithm.idxmin()}, {by_algorithm.min():+.2f}",
         )
 

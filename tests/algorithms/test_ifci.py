@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+import afield
 from afield.data.sources.ifci_synthetic import GaussianMixture, LinearCase
 from afield.errors import InputError
-from afield.sweeps.planning import plan
 from afield.training.job import pack_tensors, unpack_tensors
 from afield.training.model import Model
 from afield.training.pack import Member, form_packs
@@ -94,7 +94,7 @@ def test_icp_tells_its_three_outcomes_apart():
 def test_icp_screens_a_wide_table_and_says_so():
     assert icp(shifted_cause, max_features=2)["screened out first"] == "c0"
     wide = {"name": "gaussian_mixture", "classes": 20, "samples": 100}
-    [experiment] = plan(datasets=[wide], algorithms=["icp"], **ONE_RUN).experiments
+    [experiment] = afield.plan(datasets=[wide], algorithms=["icp"], **ONE_RUN).experiments
     assert "cannot try every subset of 30 features" in experiment.notes[0]
 
 
@@ -110,7 +110,7 @@ def test_icp_screens_a_wide_table_and_says_so():
 )
 def test_bad_options_are_refused_in_the_plan(entry):
     with pytest.raises(InputError, match=list(entry)[1]):
-        plan(datasets=[{"name": LinearCase()}], algorithms=[entry], **ONE_RUN)
+        afield.plan(datasets=[{"name": LinearCase()}], algorithms=[entry], **ONE_RUN)
 
 
 def test_the_vae_matches_a_plain_loop(float64):

@@ -8,12 +8,15 @@ import tomllib
 from functools import partial
 
 import pytest
+import torch
 import yaml
 
 import afield
+from afield.sweeps.catalogue import find_method
+from afield.training.pack import Pack
 from support import pages
-from support.engine import sweep_here
-from support.toy import Toy
+from support.engine import member_of, sweep_here
+from support.toy import Toy, protocol_for, split_of
 
 EXAMPLE = pages.ROOT / "examples/tilted.py"
 
@@ -79,3 +82,63 @@ def test_the_longer_example_does_not_train_as_erm_does(tmp_path):
     )
     losses = results.table().query("metric == 'log_loss'").groupby("algorithm")["mean"].first()
     assert losses["worst"] < losses["erm"]
+
+
+CELL = """
+import afield
+SCALE = 1
+def helper(risks):
+    return risks.mean()
+class Mine(afield.Algorithm):
+    name = "mine"
+    @property
+    def starts(self):
+        return 0.1
+    def loss(self, nets, step):
+        risks = step.risks(nets["model"](step.x))
+        return SCALE * helper(risks) + sum([2 * risks[e] for e in (0, 1)])
+unrelated = risks = 5
+"""
+
+
+def code_of(cell):
+    names = {"__name__": __name__}
+    exec(cell, names)
+    return find_method(names["Mine"]).code
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [("2 *", "3 *"), ("(0, 1)", "(0,)"), (".mean()", ".max()"), ("= 1", "= 2"), ("0.1", "0.2")],
+)
+def test_any_edit_to_a_notebooks_class_makes_new_runs(edit):
+    assert code_of(CELL.replace(*edit)) != code_of(CELL)
+
+
+def test_other_edits_to_a_notebook_do_not():
+    assert code_of("\n\n" + CELL.replace("= 5", "= 6")) == code_of(CELL)
+
+
+class Remembers(afield.Algorithm):
+    name = "remembers"
+
+    def init(self, task, data, prepared):
+        return {"now": torch.zeros(()), "before": torch.zeros(()), "bias": torch.zeros(2)}
+
+    def gradients(self, nets, step):
+        step.state |= {"now": step.state["now"] + 1, "before": step.state["now"]}
+        step.state["bias"] = nets["model"].parameters["head.0.bias"]
+        return super().gradients(nets, step)
+
+    def loss(self, nets, step):
+        return step.risks(nets["model"](step.x)).mean()
+
+
+@pytest.mark.parametrize("horizon", [1, 1000])
+def test_state_keeps_the_value_that_it_was_given_even_if_that_then_changes(horizon):
+    pack = Pack([member_of(Remembers(), protocol_for(Toy()), split_of(Toy()).training)])
+    first = pack.model(0).nets["model"].parameters["head.0.bias"].clone()
+    pack.train(1, horizon)
+    state = pack.member(0).tree["state"]
+    assert (state["now"], state["before"]) == (1, 0)
+    assert torch.equal(state["bias"], first)

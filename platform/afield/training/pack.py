@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from afield.data.noise import Noise
 from afield.data.split import TrainingData
@@ -152,6 +152,12 @@ class Pack:
         return member.algorithm.refine(model, state, member.data)
 
 
+def _apart_from(tree: Tree, results: Any) -> Any:
+    """An algorithm may hand back a weight or a state entry itself, which is about to change."""
+    taken = {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(tree)}
+    return tree_map(lambda t: t.clone() if t.untyped_storage().data_ptr() in taken else t, results)
+
+
 class Advance:
     """One step for a whole pack, in place. It holds no data, so that it can be traced and kept."""
 
@@ -174,7 +180,8 @@ class Advance:
             outcome = tree_map(lambda t: t[None], self._one(own, rows or batch, count))
         else:
             outcome = torch.vmap(self._one, (0, None if shared else 0, None))(tree, batch, count)
-        gradients, scalars, state, logs = outcome
+        gradients, scalars, *kept = outcome
+        state, logs = _apart_from(tree, kept)
         for name, gradient in gradients.items():
             weights, moments = tree["weights"][name], tree["moments"][name]
             optimiser.descend(weights, gradient.contiguous(), moments, scalars[name])

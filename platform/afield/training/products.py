@@ -42,10 +42,11 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 @contextmanager
 def all_rerouted() -> Iterator[None]:
     """For work outside a pack, where no product's size depends on other runs."""
+    if not worth_rerouting():
+        yield
+        return
     settings: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = settings.fp32_precision
-    if worth_rerouting():
-        settings.fp32_precision = "bf16"
+    before, settings.fp32_precision = settings.fp32_precision, "bf16"
     try:
         yield
     finally:
