@@ -9,6 +9,10 @@ def listed(items: Collection[object], most: int = 8) -> str:
     return ", ".join(map(str, islice(items, most))) + more
 
 
+def quoted(names: Collection[str], most: int = 8) -> str:
+    return listed([repr(name) for name in names], most)
+
+
 def p_equals(p_value: float) -> str:
     return "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
 

@@ -220,7 +220,7 @@ def test_the_public_tables_work_as_published(real_data):
     assert (heart.sizes, heart.classes) == ((303, 294, 123, 200), tuple("01234"))
     assert Table(path=root / "wine_quality", target="quality").describe().sizes == (1599, 4898)
     bikes = Table(path=root / "bike_sharing/hour.csv", target="cnt", environment="season")
-    assert "'casual' and 'registered' together give the target away" in notes(bikes)
+    assert "'casual', 'registered' together give the target away" in notes(bikes)
     assert bikes.describe().classes is None
     assert {"hr", "instant"} & set(bikes.describe().columns) == {"hr"}
     reagents = ["cd3_cd28", "icam2", "aktinhib", "g0076", "psitect", "u0126", "ly", "pma", "b2camp"]

@@ -6,17 +6,11 @@ import numpy as np
 import pandas as pd
 
 from afield.data.tables.encoding import MOST_CATEGORIES, Values
+from afield.phrases import quoted
 
 FEWEST_TO_JUDGE = 30
 SAMPLE = 20_000
 NEARLY_ALL = 0.995
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    shown = [repr(name) for name in names[:most]]
-    if len(names) > most:
-        shown.append(f"{len(names) - most:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def class_counts(
@@ -27,14 +21,14 @@ def class_counts(
         found = [f"{n:,} of {name!r}" for name, n in zip(classes, counts, strict=True) if n]
         shown = ", ".join(found) if len(found) <= 12 else f"{len(found)} classes"
         absent = [name for name, count in zip(classes, counts, strict=True) if not count]
-        lack = f" It has no rows of {listed(absent)}." if absent else ""
+        lack = f" It has no rows of {quoted(absent)}." if absent else ""
         yield f"Environment {environment!r} has {counts.sum():,} rows: {shown}.{lack}"
 
 
 def look_alikes(what: str, names: Sequence[str]) -> Iterator[str]:
     folded = [name.casefold() for name in names]
     if alike := [name for name in names if folded.count(name.casefold()) > 1]:
-        yield f"The {what} {listed(alike)} differ only in letter case, and are kept apart."
+        yield f"The {what} {quoted(alike)} differ only in letter case, and are kept apart."
 
 
 def crowded(columns: Mapping[str, Values]) -> Iterator[str]:
@@ -49,7 +43,7 @@ def crowded(columns: Mapping[str, Values]) -> Iterator[str]:
         numeric = pd.to_numeric(values.categories, errors="coerce").notna()
         words = [word for word in values.categories[~numeric] if word]
         if words and numeric[values.codes].mean() > 0.5:
-            yield f"Column {name!r} is read as categories, since it has {listed(words, 3)}."
+            yield f"Column {name!r} is read as categories, since it has {quoted(words, 3)}."
 
 
 def duplicates(columns: Mapping[str, Values], y: np.ndarray, site: np.ndarray) -> Iterator[str]:
@@ -74,7 +68,7 @@ def giveaways(columns: Mapping[str, Values], y: np.ndarray, regression: bool) ->
     for name in alone:
         yield f"Column {name!r} gives the target away. {advice} it."
     if regression and (terms := _terms({n: v for n, v in columns.items() if n not in alone}, y)):
-        yield f"Columns {listed(terms)} together give the target away. {advice} them."
+        yield f"Columns {quoted(terms)} together give the target away. {advice} them."
 
 
 def _determines(values: Values, y: np.ndarray, regression: bool) -> bool:

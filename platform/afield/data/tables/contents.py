@@ -18,6 +18,7 @@ from afield.data.tables.features import Feature, decide, why_useless, without_co
 from afield.data.tables.reading import Layout, read_batches
 from afield.data.tables.target import Target, in_order, read_target
 from afield.errors import InputError
+from afield.phrases import quoted
 
 if TYPE_CHECKING:
     from afield.data.sources.table import Table
@@ -128,9 +129,7 @@ def _join(table: "Table", files: list[Path]) -> tuple[pd.DataFrame, np.ndarray]:
         wanted = [n for n in batches[0] if n not in table.drop] if batches else needed + options
         for batch in read_batches(path, layout_of(table), wanted):
             if batches and (extra := [n for n in batch if n not in batches[0]]):
-                raise InputError(
-                    f"{path.name} has {checks.listed(extra)}, which {files[0].name} lacks."
-                )
+                raise InputError(f"{path.name} has {quoted(extra)}, which {files[0].name} lacks.")
             batches.append(batch)
             origins.append(np.full(len(batch), number))
             rows += len(batch)
@@ -178,7 +177,7 @@ def _usable_rows(names: pd.Series, target: Target, column: str) -> tuple[np.ndar
     if small:
         notes.append(
             f"Left out as too small to split, with under {FEWEST_ROWS} rows: "
-            f"environment{'s' * (len(small) > 1)} {checks.listed(small)}."
+            f"environment{'s' * (len(small) > 1)} {quoted(small)}."
         )
     usable &= ~names.isin(small).to_numpy()
     if not usable.any():
