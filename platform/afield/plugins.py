@@ -21,12 +21,14 @@ from afield.identity import digest
 @cache
 def installed(group: str) -> tuple[ModuleType, ...]:
     """The modules behind the entry points of `afield.<group>`."""
-    found = []
-    for entry in entry_points(group=f"afield.{group}"):
-        module = import_module(entry.module)
-        children = pkgutil.iter_modules(getattr(module, "__path__", []), f"{entry.module}.")
-        found += [module, *(import_module(child.name) for child in children)]
-    return tuple(found)
+    entries = entry_points(group=f"afield.{group}")
+    return tuple(module for entry in entries for module in with_children(entry.module))
+
+
+def with_children(name: str) -> list[ModuleType]:
+    module = import_module(name)
+    children = pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}.")
+    return [module, *(import_module(child.name) for child in children)]
 
 
 def named(base: type, modules: Iterable[ModuleType]) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from support.engine import member_of, prepare
 from support.formulas import Plain, all_cases
 from support.toy import CPU, protocol_for, split_of
 
-ALGORITHMS = plugins.named(Algorithm, plugins.installed("algorithms"))
+# Not through entry points: a GPU box may have the checkout, and no installation.
+ALGORITHMS = plugins.named(Algorithm, plugins.with_children("afield_trainables"))
 CASES = all_cases()
 COMMON = {"lr": 0.01, "weight_decay": 0.01, "batch_size": 16}
 
