@@ -1,5 +1,6 @@
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,7 +8,11 @@ from afield.selection.ladder import climb, place_rungs
 from afield.selection.records import Candidate, Record, Study
 
 STEPS = (1, 2, 3, 6, 9)
-COLUMNS = {"train_domain": "out/accuracy/a", "oracle": "out/accuracy/t"}
+COLUMNS = {
+    "train_domain": "out/accuracy/a",
+    "oracle": "out/accuracy/t",
+    "matched": "cells/accuracy/",
+}
 
 scores = st.one_of(st.sampled_from([0.25, 0.5, math.nan]), st.floats(0, 1))
 curve_lists = st.lists(st.tuples(*[scores] * len(STEPS)), min_size=1, max_size=12)
@@ -67,9 +72,10 @@ def test_no_draw_is_judged_before_its_method_has_started():
     assert states(ladder)[1] == ("pruned", 3)
 
 
-def test_the_worst_cell_is_judged_at_the_last_rung_only():
-    records = records_of([(0.5,) * 5, (0.0, 0.0, 0.7, 0.7, 0.7), (0.1,) * 5], "cells/accuracy/")
-    ladder = climb(study_of(3), "matched", records)
+@pytest.mark.parametrize("rule", ["matched", "oracle"])
+def test_two_rules_judge_at_the_last_rung_only(rule):
+    records = records_of([(0.5,) * 5, (0.0, 0.0, 0.7, 0.7, 0.7), (0.1,) * 5], COLUMNS[rule])
+    ladder = climb(study_of(3), rule, records)
     assert states(ladder) == [("finished", 9), ("finished", 9), ("pruned", 3)]
 
 

@@ -137,5 +137,5 @@ def _stand(
 
 def _judges(study: Study, rule: str, candidate: Candidate, rung: int) -> bool:
     """A method is judged only once it has run for as long as the first rung gives the others."""
-    too_early = RULES[rule].rises_late and rung < study.rungs[-1]
+    too_early = RULES[rule].last_rung_only and rung < study.rungs[-1]
     return not too_early and rung >= candidate.starts + study.rungs[0]

@@ -15,7 +15,7 @@ class Rule:
     last_step_only: bool = False
     uses_test_labels: bool = False
     reads_siblings: bool = False
-    rises_late: bool = False  # so that its early scores say little, and only the last rung prunes
+    last_rung_only: bool = False  # Its early scores foretell too little to prune on.
 
     def steps(self, candidate: Candidate, stop: int) -> list[int]:
         """The checkpoints that it compares in a run that has come as far as `stop`."""
@@ -55,9 +55,12 @@ RULES = {
         "best last checkpoint on the test environment",
         last_step_only=True,
         uses_test_labels=True,
+        last_rung_only=True,
     ),
     "matched": Rule(
-        _matched, "best on the worst (reference prediction, label) validation cell", rises_late=True
+        _matched,
+        "best on the worst (reference prediction, label) validation cell",
+        last_rung_only=True,
     ),
     "validation": Rule(_validation, "best on the named validation environments"),
 }
