@@ -27,7 +27,8 @@ class Model:
 
     def outputs(self, rows: Rows) -> Tensor:
         """[rows, outputs]."""
-        return torch.cat([self(rows.x(chunk)) for chunk in chunks(rows, self.task.shape)])
+        dense = not any(net.module.convolutional for net in self.nets.values())
+        return torch.cat([self(rows.x(chunk)) for chunk in chunks(rows, self.task.shape, dense)])
 
     def copy(self) -> Self:
         """The same model, no longer tied to weights that are still being trained."""
@@ -58,9 +59,12 @@ class Model:
         return cls(algorithm, task, nets, state)
 
 
-def chunks(rows: Rows, shape: tuple[int, ...]) -> list[slice]:
-    """Slices small enough for a CPU's cache, or large enough to keep a GPU busy."""
-    values = 2**23 if rows.y.is_cuda else 2**19
+def chunks(rows: Rows, shape: tuple[int, ...], dense: bool = False) -> list[slice]:
+    """Slices small enough for a CPU's cache, or large enough to keep a GPU busy.
+
+    Convolutions blow their inputs up, and `dense` networks do not.
+    """
+    values = 2**23 if rows.y.is_cuda else 2**19 if dense else 2**16
     size = max(16, values // math.prod(shape))
     return [slice(first, first + size) for first in range(0, max(len(rows), 1), size)]
 

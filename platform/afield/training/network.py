@@ -54,6 +54,10 @@ class Network(nn.Module):
             for name, parameter in layer.named_parameters(path, recurse=False)
         }
 
+    @cached_property
+    def convolutional(self) -> bool:
+        return any(isinstance(part, nn.Conv2d) for part in self.modules())
+
     def forward(self, x: Tensor, part: str) -> Tensor:
         if part == "head":
             return self.head(x.reshape(-1, self.width)).reshape(*x.shape[:-1], -1)

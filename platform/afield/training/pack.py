@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from afield.data.noise import Noise
@@ -78,7 +78,7 @@ class Member:
 
 def trains_alone(modules: dict[str, Network]) -> bool:
     """Under vmap, convolutions become grouped ones, which are slower than a loop."""
-    return any(isinstance(part, nn.Conv2d) for net in modules.values() for part in net.modules())
+    return any(net.convolutional for net in modules.values())
 
 
 def form_packs(members: Sequence[Member], step: int = 0) -> Iterator[tuple[list[int], "Pack"]]:
