@@ -1,9 +1,9 @@
-"""The engine against the plain loop, without Ray. It needs PyTorch, NumPy and safetensors alone.
+"""The engine against the plain loop, without Ray or MLflow.
 
     python benchmarks/engine.py [pack] [cnn] [resnet50]
 
-The inputs are random pixels
-with a colour that tells the label, so no data set has to be at hand.
+It needs PyTorch, NumPy, SciPy and safetensors, and for `resnet50` timm. The inputs are random
+pixels with a colour that tells the label, so no data set has to be at hand.
 """
 
 import sys

@@ -10,11 +10,12 @@ from afield.data.split import TrainingData
 from afield.selection.auto import LEAST_DRIFT, PROVEN_DRIFT
 from afield.training.algorithm import Algorithm, Prepared
 from afield.training.model import Model
-from afield.training.network import Layout, Nets, Tensors
+from afield.training.network import Nets, Tensors
 from afield.training.scoring import stability
 from afield.training.stage import EmpiricalRisk, Stage, train
 from afield.training.step import Step, one_hot
 from afield.training.task import Protocol, Task
+from afield_trainables.averaging import as_vector, vector_size, with_vector
 from afield_trainables.checks import require_between
 from afield_trainables.shift import Shift, find_shift
 from afield_trainables.view import WIDEST_TABLE, View, is_table, spaced
@@ -54,9 +55,7 @@ class IFCIMatch(Algorithm):
     def init(self, task: Task, data: TrainingData, prepared: Prepared) -> Tensors:
         state = {name: prepared["shift"][name] for name in ("weights", "eraser", PROVEN_DRIFT)}
         if _is_matched(state):
-            with torch.device("meta"):
-                size = sum(Layout(task.network()).sizes)
-            state["average"] = torch.zeros(size)
+            state["average"] = torch.zeros(vector_size(task))
         return state
 
     def partition(self, prepared: Prepared) -> Tensor | None:
@@ -78,17 +77,13 @@ class IFCIMatch(Algorithm):
     def loss(self, nets: Nets, step: Step) -> Tensor:
         step.logs[PROVEN_DRIFT] = step.state[PROVEN_DRIFT].clone()
         if "average" in step.state:
-            net, rate = nets["model"].detached(), RECENCY / (step.count + RECENCY)
-            latest = Layout(net.module).flatten(net.parameters)
+            latest, rate = as_vector(nets["model"]), RECENCY / (step.count + RECENCY)
             step.state["average"] = step.state["average"].lerp(latest, rate.to(latest.dtype))
         losses = step.losses(self.predict(nets, step.state, step.x))
         return (step.state["weights"][step.rows] * losses).mean()
 
     def refine(self, model: Model, state: Tensors, data: TrainingData) -> Model:
-        if "average" not in state:
-            return model
-        net = model.nets["model"]
-        return replace(model, nets={"model": net.using(Layout(net.module).views(state["average"]))})
+        return with_vector(model, state["average"]) if "average" in state else model
 
     def predict(self, nets: Nets, state: Tensors, x: Tensor) -> Tensor:
         network = nets["model"]

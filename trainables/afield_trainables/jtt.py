@@ -39,13 +39,17 @@ class JTT(Algorithm):
         return {"first": Auxiliary(algorithm=erm, share=self.first_share)}
 
     def init(self, task: Task, data: TrainingData, prepared: Prepared) -> Tensors:
-        return {"missed": prepared["first"]["sides"] != data.train.labels}
+        return {"missed": _missed(data, prepared)}
 
     def findings(self, data: TrainingData, prepared: Prepared) -> dict[str, str]:
-        missed = int((prepared["first"]["sides"] != data.train.labels).sum())
+        missed = int(_missed(data, prepared).sum())
         advice = "" if missed else ", so this run is ERM: lower first_share"
         return {"upweighted": f"{missed:,} of {len(data.train):,} training rows{advice}"}
 
     def loss(self, nets: Nets, step: Step) -> Tensor:
         weights = torch.where(step.state["missed"][step.rows], self.upweight, 1.0)
         return (weights * step.losses(nets["model"](step.x))).mean()
+
+
+def _missed(data: TrainingData, prepared: Prepared) -> Tensor:
+    return prepared["first"]["sides"] != data.train.labels

@@ -1,7 +1,5 @@
 """Dense stochastic weight averaging (Cha et al., 2021)."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -11,10 +9,11 @@ from afield.data.split import TrainingData
 from afield.training.algorithm import Prepared
 from afield.training.metrics import log_loss
 from afield.training.model import Model
-from afield.training.network import Layout, Nets, Tensors
+from afield.training.network import Nets, Tensors
 from afield.training.stage import EmpiricalRisk
 from afield.training.step import Step
 from afield.training.task import Task
+from afield_trainables.averaging import as_vector, vector_size, with_vector
 from afield_trainables.checks import require_between
 
 
@@ -37,9 +36,7 @@ class SWAD(EmpiricalRisk):
         return None
 
     def init(self, task: Task, data: TrainingData, prepared: Prepared) -> Tensors:
-        # Each sum of weights ends with the number of steps in it.
-        with torch.device("meta"):
-            size = sum(Layout(task.network()).sizes) + 1
+        size = vector_size(task) + 1  # Each sum of weights ends with the number of steps in it.
         return {
             "interval": torch.zeros(size),  # since the last evaluation
             "recent": torch.zeros(self.window, size),  # the last few intervals, oldest first
@@ -51,8 +48,7 @@ class SWAD(EmpiricalRisk):
         }
 
     def loss(self, nets: Nets, step: Step) -> Tensor:
-        net = nets["model"].detached()
-        weights = Layout(net.module).flatten(net.parameters)
+        weights = as_vector(nets["model"])
         step.state["interval"] = step.state["interval"] + pad(weights, (0, 1), value=1.0)
         return super().loss(nets, step)
 
@@ -60,10 +56,8 @@ class SWAD(EmpiricalRisk):
         if state["interval"][-1] and state["over"] < self.patience:
             loss = log_loss(model.outputs(data.validation), data.validation, data)
             self.close_interval(state, loss.to(state["losses"].dtype))
-        if not state["valley"][-1]:
-            return model
-        net, average = model.nets["model"], state["valley"][:-1] / state["valley"][-1]
-        return replace(model, nets={"model": net.using(Layout(net.module).views(average))})
+        valley = state["valley"]
+        return with_vector(model, valley[:-1] / valley[-1]) if valley[-1] else model
 
     def close_interval(self, state: Tensors, loss: Tensor) -> None:
         recent, losses = state["recent"], state["losses"]

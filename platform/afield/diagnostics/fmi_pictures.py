@@ -108,10 +108,8 @@ def _erm_against_fmi(results: Results, dataset: str) -> Figure | None:
     for choice in results.choices:
         study = choice.study
         if study.dataset == dataset and study.test is not None and choice.checkpoint:
-            method, rivals = (
-                experiments[study.algorithm].setup.method,
-                chosen[study.test, study.seed],
-            )
+            method = experiments[study.algorithm].setup.method
+            rivals = chosen[study.test, study.seed]
             if method in COMPARED and (method not in rivals or choice.rule == COMPARED[method]):
                 rivals[method] = choice
     pairs = {split: pair for split, pair in chosen.items() if len(pair) == len(COMPARED)}

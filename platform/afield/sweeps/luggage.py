@@ -55,9 +55,7 @@ class Cargo:
     fingerprint: str
     weights: tuple[Path, ...] = ()
     key: str = ""  # of the files
-    places: frozenset[Path] = (
-        frozenset()
-    )  # the options that name those files, or folders or patterns
+    places: frozenset[Path] = frozenset()  # options that name those files, folders or patterns
     crates: tuple["ray.ObjectRef", ...] = ()
 
     @classmethod

@@ -58,7 +58,7 @@ class Outline:
             raise InputError(
                 f"Raise evaluate_every: a run is scored {MOST_EVALUATIONS:,} times at most."
             )
-        usable = metrics.CLASSIFICATION if dataset.classes else metrics.REGRESSION
+        usable = metrics.suitable(dataset.classes)
         metric = spec.metric or dataset.metric or next(iter(usable))
         require_known(f"metric for {key[0]}", metric, usable)
         self.protocol = Protocol(architecture, steps, every, metric, spec.precision)

@@ -27,9 +27,7 @@ class Planned:
     source: Source
     protocol: Protocol
     reference: Reference
-    search: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the distributions that were drawn from
+    search: Mapping[str, Any] = field(default_factory=dict)  # the distributions drawn from
 
     @cached_property
     def dataset(self) -> Description:

@@ -178,7 +178,7 @@ class Queue:
         needs, metric = self.demand.needs[run.id], self.planned.protocol.metric
         studies = [study for study, _ in needs.main_of]
         tested = [study for study in studies if study.test is not None]
-        every_metric = metrics.CLASSIFICATION if self.experiment.classes else metrics.REGRESSION
+        every_metric = metrics.suitable(self.experiment.classes)
         kept = {study.tested(name) for study in tested for name in every_metric}
         if self.extras.training_scores:
             kept |= {Column("in", metric, name) for study in studies for name in study.training}

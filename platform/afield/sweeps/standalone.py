@@ -11,8 +11,8 @@ import torch
 
 from afield.errors import InputError
 from afield.results.folder import Folder
+from afield.results.report.scales import Scale
 from afield.selection.ladder import curve
-from afield.selection.records import LOWER_IS_BETTER
 from afield.selection.rules import RULES
 from afield.sweeps.catalogue import find_method
 from afield.sweeps.dispatch import Dispatcher
@@ -51,8 +51,7 @@ class SingleRun:
                 break
         else:
             return {"done": True}
-        sign = -1 if study.metric in LOWER_IS_BETTER else 1
-        record = records[candidate.run]
+        sign, record = Scale(study.metric).sign, records[candidate.run]
         scores = {
             rule: sign * curve(study, rule, candidate, records).get(report.step, -float("inf"))
             for rule in study.rules

@@ -1,6 +1,6 @@
 """Metrics, from a model's outputs [rows, outputs] on some rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -57,6 +57,11 @@ CLASSIFICATION: dict[str, Metric] = {
 }
 REGRESSION: dict[str, Metric] = {"mse": mse, "r2": r2}
 METRICS = CLASSIFICATION | REGRESSION
+
+
+def suitable(classes: Sequence[str] | None) -> dict[str, Metric]:
+    """For a target with these classes, or with none. The first is the default."""
+    return CLASSIFICATION if classes else REGRESSION
 
 
 def cells(sides: Tensor, labels: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from afield.data.images import find_images
-from afield.data.locations import data_folder
-from afield.data.photos import Photo, Photos, make_absolute
+from afield.data.locations import data_folder, make_absolute
+from afield.data.photos import Photo, Photos
 from afield.errors import InputError, require_known
 
 HOME = "https://nico.thumedialab.com"

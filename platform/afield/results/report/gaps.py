@@ -17,10 +17,8 @@ def gaps(survey: Survey) -> Iterator[Paragraph]:
     for dataset, table in grouped(survey.cells, lambda cell: cell.dataset).items():
         tests = environments(table)
         for algorithm, cells in grouped(table, lambda cell: cell.algorithm).items():
-            subject, contender = (
-                f"Missing: {algorithm} on {dataset}",
-                contenders.get((dataset, algorithm)),
-            )
+            subject = f"Missing: {algorithm} on {dataset}"
+            contender = contenders.get((dataset, algorithm))
             yield from _unfilled(subject, cells, contender)
             for absent, rules in _absent(cells, tests).items():
                 yield _never_asked(subject, absent, rules, contender)

@@ -1,0 +1,24 @@
+"""For methods that average a network's weights over steps, as one vector in their state."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from afield.training.model import Model
+from afield.training.network import Layout, Net
+from afield.training.task import Task
+
+
+def vector_size(task: Task) -> int:
+    with torch.device("meta"):
+        return sum(Layout(task.network()).sizes)
+
+
+def as_vector(net: Net) -> Tensor:
+    return Layout(net.module).flatten(net.detached().parameters)
+
+
+def with_vector(model: Model, weights: Tensor) -> Model:
+    net = model.nets["model"]
+    return replace(model, nets={"model": net.using(Layout(net.module).views(weights))})
