@@ -89,6 +89,16 @@ def test_ties_go_on_unless_a_lower_draw_is_already_perfect():
     assert after("oracle", 1.0) == ("finished", 9)
 
 
+def test_auc_breaks_a_tie_at_a_rung_but_not_in_the_choice():
+    records = records_of(flat(0.9, 0.9, 0.9, 0.8))
+    for record, auc in zip(records.values(), (0.95, 0.94, 0.96, 0.99), strict=True):
+        for scores in record.scores.values():
+            scores["out/auc/a"] = auc
+    ladder = climb(study_of(4), "train_domain", records)
+    assert states(ladder) == [("finished", 9), ("pruned", 1), ("finished", 9), ("pruned", 1)]
+    assert ladder.choice.draw == 0
+
+
 def test_a_draw_waits_for_lower_numbered_ones_only():
     records = records_of(flat(0.5, 0.6, 0.7), reached=[1, 0, 1])
     assert states(climb(study_of(3), "train_domain", records)) == [

@@ -106,6 +106,17 @@ def test_extending_trains_only_new_runs_and_equals_starting_afresh(tmp_path, tra
     assert_frame_equal(grown.table(), sweep_here(tmp_path / "fresh", **keys | more).table())
 
 
+def test_the_defaults_alone_can_grow_into_a_pruned_search(tmp_path, trained):
+    keys = SMALL | {"selection": ["train_domain", "oracle"]}
+    [first] = sweep_here(tmp_path / "grown", **keys | {"draws": 1}).runs["run"]
+    trained.clear()
+    grown, fresh = (sweep_here(tmp_path / name, **keys) for name in ("grown", "fresh"))
+    assert [start for run, start, _ in trained if run == first].count(0) == 1  # in `fresh`
+    assert_frame_equal(grown.table(), fresh.table())
+    for rung in grown.experiments[0].rungs:
+        assert "out/auc/0.1" in grown.records[first].scores[rung]
+
+
 @pytest.mark.parametrize("change", [{"selection": ALL_RULES}, {"scheduler": "none"}])
 def test_more_rules_or_less_pruning_can_come_later(tmp_path, change):
     keys = SMALL | {"selection": ["train_domain"]}

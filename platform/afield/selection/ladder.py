@@ -18,6 +18,8 @@ REDUCTION = 3
 RUNG_SHARES = (1 / 9, 1 / 3)
 PERFECT = 1.0  # No metric has a higher merit.
 
+Rivals = dict[int, list[tuple[float, float]]]  # by rung: each one's score, and what breaks a tie
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -71,7 +73,7 @@ def place_rungs(evaluations: Sequence[int]) -> tuple[int, ...]:
 
 
 def climb(study: Study, rule: str, records: Records) -> Ladder:
-    rivals: dict[int, list[float]] = {rung: [] for rung in study.rungs}
+    rivals: Rivals = {rung: [] for rung in study.rungs}
     unheard = math.inf  # the lowest rung at which a lower-numbered draw may yet arrive
     standings = []
     for candidate in study.candidates:
@@ -107,7 +109,7 @@ def _stand(
     rule: str,
     candidate: Candidate,
     records: Records,
-    rivals: dict[int, list[float]],
+    rivals: Rivals,
     unheard: float,
 ) -> Standing:
     """Takes one candidate as far up as the records go, entering its scores among the rivals."""
@@ -126,13 +128,22 @@ def _stand(
             return Standing("finished", stop, best)
         if unheard <= stop:
             return Standing("waiting", stop)
-        ahead = sum(rival > scores[step] for rival in rivals[stop])
-        # Draws that tie all go on, unless they cannot win: ties at the top go to the lower draw.
-        hopeless = scores[step] == -math.inf or (PERFECT in rivals[stop] and not last_only)
-        rivals[stop].append(scores[step])
-        if hopeless or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
+        own = scores[step], _tie_break(study, rule, candidate, records, stop)
+        ahead = sum(rival > own for rival in rivals[stop])
+        # Draws that still tie all go on, unless they cannot win: the lower draw would be chosen.
+        won = not last_only and any(score == PERFECT for score, _ in rivals[stop])
+        rivals[stop].append(own)
+        if won or scores[step] == -math.inf or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
             return Standing("pruned", stop, best)
     raise AssertionError("The last step always gives a standing.")
+
+
+def _tie_break(study: Study, rule: str, candidate: Candidate, records: Records, rung: int) -> float:
+    values = [
+        records[run].scores.get(rung, {}).get(str(column), math.nan)
+        for run, column in RULES[rule].breaks_ties(study, candidate)
+    ]
+    return merit("auc", values) if values else 0.0
 
 
 def _judges(study: Study, rule: str, candidate: Candidate, rung: int) -> bool:

@@ -16,6 +16,7 @@ class Rule:
     uses_test_labels: bool = False
     reads_siblings: bool = False
     last_rung_only: bool = False  # Its early scores foretell too little to prune on.
+    breaks_ties: Callable[[Study, Candidate], Reads] = lambda study, candidate: []  # at a rung
 
     def steps(self, candidate: Candidate, stop: int) -> list[int]:
         """The checkpoints that it compares in a run that has come as far as `stop`."""
@@ -24,6 +25,12 @@ class Rule:
 
 def _train_domain(study: Study, candidate: Candidate) -> Reads:
     return [(candidate.run, Column("out", study.metric, name)) for name in study.training]
+
+
+def _training_auc(study: Study, candidate: Candidate) -> Reads:
+    """Draws that follow one shortcut have the same accuracy. AUC shows which are outgrowing it."""
+    names = study.training if study.metric.endswith("accuracy") else ()
+    return [(candidate.run, Column("out", "auc", name)) for name in names]
 
 
 def _leave_one_out(study: Study, candidate: Candidate) -> Reads:
@@ -46,7 +53,11 @@ def _validation(study: Study, candidate: Candidate) -> Reads:
 
 
 RULES = {
-    "train_domain": Rule(_train_domain, "best on the training environments' validation rows"),
+    "train_domain": Rule(
+        _train_domain,
+        "best on the training environments' validation rows",
+        breaks_ties=_training_auc,
+    ),
     "leave_one_out": Rule(
         _leave_one_out, "best when each training environment is left out", reads_siblings=True
     ),

@@ -27,7 +27,7 @@ class Needs:
 
     steps: tuple[int, ...] = ()
     columns: set[Column] = field(default_factory=set)
-    last_columns: set[Column] = field(default_factory=set)
+    rung_columns: set[Column] = field(default_factory=set)
     keep: set[int] = field(default_factory=set)
     main_of: list[tuple[Study, Candidate]] = field(default_factory=list)
 
@@ -96,9 +96,11 @@ class Demand:
         for rule in map(RULES.__getitem__, study.rules):
             for run, column in rule.reads(study, candidate):
                 needs = self.needs[run]
-                (needs.last_columns if rule.last_step_only else needs.columns).add(column)
+                (needs.rung_columns if rule.last_step_only else needs.columns).add(column)
                 if rule.last_step_only:
                     needs.keep.add(candidate.steps[-1])
+            for run, column in rule.breaks_ties(study, candidate):
+                self.needs[run].rung_columns.add(column)
 
     def _undecided(self) -> Iterable[str]:
         for number, ladders in self._ladders.items():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from afield.results.experiment import Run
 from afield.results.folder import Folder
+from afield.selection.ladder import place_rungs
 from afield.selection.records import Column, Record
 from afield.sweeps.demand import Demand
 from afield.sweeps.plans import Planned
@@ -184,7 +185,7 @@ class Queue:
             kept |= {Column("in", metric, name) for study in studies for name in study.training}
         curves = set()
         if self.extras.test_curves:
-            curves = {study.tested(metric) for study in tested} | needs.last_columns
+            curves = {study.tested(metric) for study in tested} | needs.rung_columns
         prepared = self._stages.read(self._needed(run))
         return Leg(
             run=run.id,
@@ -193,7 +194,9 @@ class Queue:
             draw=run.draw,
             steps=needs.steps,
             columns=frozenset(needs.columns | curves),
-            last_columns=frozenset(needs.last_columns),
+            # Even without pruning, so that more draws or a scheduler can be added later.
+            rungs=(*place_rungs(self.experiment.evaluations), self.planned.protocol.steps),
+            rung_columns=frozenset(needs.rung_columns),
             kept_columns=frozenset(kept),
             bars=self.demand.bars(run.id, start),
             keep=frozenset(needs.keep | self.demand.wants[run.id].keep),

@@ -47,7 +47,8 @@ class Leg:
     draw: int
     steps: tuple[int, ...]  # where it is scored
     columns: frozenset[Column] = frozenset()  # scored at each of those steps
-    last_columns: frozenset[Column] = frozenset()  # scored only where the job ends
+    rungs: tuple[int, ...] = ()  # those at which a ladder may judge it, and the last
+    rung_columns: frozenset[Column] = frozenset()  # scored only there
     kept_columns: frozenset[Column] = frozenset()  # scored only for the checkpoints that are kept
     # A checkpoint is kept if it beats the run's best so far on one of these sets of columns,
     bars: Mapping[tuple[Column, ...], float] = field(default_factory=dict)
@@ -94,7 +95,7 @@ class Job:
             packs = [pair for pair in packs if not all(run.diverged for run in pair[1])]
             side_by_side([pack.steps(stop, self.until) for pack, _ in packs], device)
             for pack, members in packs:
-                _observe(pack, members, last=stop == self.until)
+                _observe(pack, members)
             done = stop == self.until or all(run.diverged for run in runs)
             if done or time.perf_counter() - began >= seconds:
                 report = Report(step=stop, done=done)
@@ -108,13 +109,13 @@ class Job:
                 return
 
 
-def _observe(pack: Pack, runs: list["_Run"], last: bool) -> None:
+def _observe(pack: Pack, runs: list["_Run"]) -> None:
     for position, (run, logs, diverged) in enumerate(
         zip(runs, pack.logs(), pack.diverged(), strict=True)
     ):
         run.diverged |= diverged
         if not run.diverged:
-            run.observe(pack, position, logs, last)
+            run.observe(pack, position, logs)
 
 
 class _Run:
@@ -138,14 +139,14 @@ class _Run:
         self._kept: dict[tuple[Column, ...] | int, tuple[int, Model]] = {}
         self._place: tuple[Pack, int] | None = None
 
-    def observe(self, pack: Pack, position: int, logs: dict[str, float], last: bool) -> None:
+    def observe(self, pack: Pack, position: int, logs: dict[str, float]) -> None:
         step, leg = pack.step, self.leg
         self.record.step, self._place = step, (pack, position)
         scores = self.record.scores[step] = {f"train/{name}/": logs[name] for name in logs}
         if step not in leg.steps:
             return
         model = pack.model(position)
-        columns = leg.columns | leg.last_columns if last else leg.columns
+        columns = leg.columns | leg.rung_columns if step in leg.rungs else leg.columns
         scores |= score(model, self.data, columns, self.cells)
         reasons: list[tuple[Column, ...] | int] = [step] if step in leg.keep else []
         for watched, bar in self.bars.items():
