@@ -1,10 +1,9 @@
 import pytest
 import torch
 
-from afield.training import acceleration
+from afield.training import acceleration, products
 from afield.training.networks.small import MLP
 from afield.training.pack import Pack
-from afield.training.products import kernel
 from afield.training.tracing import Trace, TracedStep
 from afield_trainables.irm import IRM
 from support.engine import member_of
@@ -36,18 +35,26 @@ def test_a_traced_step_sees_what_changes_during_steps_and_between_them():
                 tree["rate"] += 1
 
 
+@pytest.fixture(params=[False, True], ids=["as_is", "rerouted"])
+def either_kernel(request, monkeypatch):
+    """Rerouting is right on any processor without AMX, though it pays on few."""
+    if request.param and not torch.cpu.get_capabilities().get("amx_tile"):
+        for module in (acceleration, products):
+            monkeypatch.setattr(module, "worth_rerouting", lambda: True)
+
+
 @pytest.mark.parametrize("shapes", [[(64, 128), (128, 512)], [(5, 128, 64), (5, 64, 64)]])
-def test_rerouted_products_keep_all_of_float32(shapes):
+def test_rerouted_products_keep_all_of_float32(shapes, either_kernel):
     left, right = (torch.randn(s, generator=torch.Generator().manual_seed(0)) for s in shapes)
     operation = (torch.ops.aten.mm if left.ndim == 2 else torch.ops.aten.bmm).default
     before = torch.backends.mkldnn.matmul.fp32_precision
-    found = kernel(operation, (left, right))(left, right)
+    found = products.kernel(operation, (left, right))(left, right)
     assert (found - left.double() @ right.double()).abs().max() < 1e-4  # bfloat16 gives 0.1
     assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 @pytest.mark.parametrize("batch_size", [64, 0])
-def test_wide_networks_give_the_same_bits_traced_or_not(batch_size, monkeypatch):
+def test_wide_networks_give_the_same_bits_traced_or_not(batch_size, monkeypatch, either_kernel):
     source = Toy()
     data, protocol = split_of(source).training, protocol_for(source, 20, MLP(width=64))
 

@@ -1,8 +1,9 @@
 """Float32 matrix products at the full width of the processor.
 
-On AMD's processors, PyTorch's default library (MKL) leaves AVX-512 unused, and oneDNN is twice as
-quick. PyTorch hands float32 products to oneDNN only if they are allowed to round to bfloat16. But
-oneDNN takes up that permission only on AMX tiles, so without those the result is still float32.
+On AMD's processors, PyTorch's default library (MKL) leaves AVX-512 unused. Where that runs at full
+width, oneDNN is twice as quick. PyTorch hands float32 products to oneDNN only if they are allowed
+to round to bfloat16. But oneDNN takes up that permission only on AMX tiles, so without those the
+result is still float32.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,9 @@ TOO_FEW = 2**15
 
 @cache
 def worth_rerouting() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    """Zen 4 runs AVX-512 at half width, and loses by it. AVX-VNNI tells its successors from it."""
+    has = torch.cpu.get_capabilities().get
+    return bool(has("avx512_bf16") and has("avx_vnni") and not has("amx_tile"))
 
 
 def kernel(operation: Any, operands: Sequence[Any]) -> Callable[..., Any]:
