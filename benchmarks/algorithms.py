@@ -47,8 +47,6 @@ def compare(setting: str) -> None:
             cls.source(source)
         except InputError:
             continue
-        if setting == "cnn" and algorithm.stages(dataset):
-            continue
         member = member_of(algorithm, protocol, data)
         pack = Pack([member] * members)
         pack.train(1, horizon=5000)

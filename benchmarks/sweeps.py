@@ -2,10 +2,10 @@
 
     python benchmarks/sweeps.py [linear] [tabular] [mlp] [cnn] [photos] [overhead] [--whole]
 
-The baseline is timed with one process on each core, and extrapolated from its cost per step and
-per scored row. Ours includes Python's, Ray's and MLflow's start. A workload that would take hours
-is run shortened unless `--whole` is given, and its line says so. Each line also has the time that
-`afield plan` foresaw.
+The baseline is extrapolated from its cost per step and per scored row, with one process on each
+core. It is timed before and after each sweep, since a shared machine's speed drifts. Ours includes
+Python's, Ray's and MLflow's start. A workload that would take hours is run shortened unless
+`--whole` is given, and its line says so. Each line also has the time that `afield plan` foresaw.
 """
 
 import math
@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -46,6 +46,7 @@ class Workload:
     checkpoints: int
     schedulers: tuple[str, ...] = ("none", "asha")
     sample: dict[str, int] = field(default_factory=dict)  # a shortened spec, if it needs one
+    seconds: int = 0  # if given, the steps are scaled so that it takes about this long
 
 
 def workloads(scratch: Path) -> dict[str, list[Workload]]:
@@ -102,11 +103,12 @@ def workloads(scratch: Path) -> dict[str, list[Workload]]:
         "overhead": [
             Workload(
                 "Five minutes of 200 runs",
-                digits | {"datasets": ["colored_mnist"], "seeds": 10, "steps": 7000},
+                digits | {"datasets": ["colored_mnist"], "seeds": 10},
                 partial(baseline.mlp, (2, 14, 14), 2, 128),
                 (2, 14, 14),
-                **on_digits | {"checkpoints": 70},
+                **on_digits,
                 schedulers=("none",),
+                seconds=300,
             )
         ],
         "cnn": [
@@ -156,8 +158,8 @@ def _table(path: Path, rows: int, columns: int) -> dict[str, Any]:
 def _plain_run(workload: Workload, algorithm: str) -> float:
     torch.set_num_threads(1)
     sizes = (workload.shape, workload.environments, workload.batch_size)
-    rows = 512 if workload.sample else 1000
-    costs = baseline.measure(workload.net(), algorithm, *sizes, rows=rows)
+    rows, seconds = (512, 8.0) if workload.sample else (1000, 2.0)
+    costs = baseline.measure(workload.net(), algorithm, *sizes, rows=rows, seconds=seconds)
     seconds = costs.run(workload.spec["steps"], workload.rows, workload.checkpoints)
     if "frozen" in workload.spec.get("network", {}):  # Each run computes every photo's features.
         net, photos = baseline.resnet("resnet18", 2).eval(), torch.rand(32, 3, 224, 224)
@@ -203,17 +205,28 @@ def foreseen(spec: dict[str, Any], scratch: Path) -> float:
     return pd.Timedelta(re.findall("about (.*) on this", said)[0]).total_seconds()
 
 
+def lasting(workload: Workload, scratch: Path) -> Workload:
+    scale = workload.seconds / foreseen(workload.spec | {"scheduler": "none"}, scratch)
+    checkpoints = round(scale * workload.checkpoints)
+    steps = checkpoints * workload.spec["steps"] // workload.checkpoints
+    return replace(workload, spec=workload.spec | {"steps": steps}, checkpoints=checkpoints)
+
+
 def compare(workload: Workload, scratch: Path, whole: bool) -> None:
-    plain = plain_seconds(workload)
+    workload = lasting(workload, scratch) if workload.seconds else workload
+    plain = [plain_seconds(workload)]
 
     def show(scheduler: str, ours: float, remark: str) -> None:
-        times = f"plain {plain:,.0f} s, afield {ours:,.0f} s: {plain / ours:.1f}x"
+        before, after = plain[-2:]
+        ratio = (before + after) / 2 / ours
+        times = f"plain {before:,.0f} and {after:,.0f} s, afield {ours:,.0f} s: {ratio:.1f}x"
         plan = f"planned {foreseen(workload.spec | {'scheduler': scheduler}, scratch):,.0f} s"
         print(f"{workload.title}, scheduler {scheduler}: {times} ({remark}; {plan})", flush=True)
 
     if whole or not workload.sample:
         for scheduler in workload.schedulers:
             wall, runs, bookkeeping = sweep(workload.spec | {"scheduler": scheduler}, scratch)
+            plain.append(plain_seconds(workload))
             taken = runs["step"].mean() / workload.spec["steps"]
             rest = 1 - runs["seconds"].sum() / CORES / wall
             shares = f"{rest:.1%} outside jobs, {bookkeeping / CORES / wall:.1%} bookkeeping"
@@ -225,20 +238,20 @@ def compare(workload: Workload, scratch: Path, whole: bool) -> None:
         sweep(workload.spec | workload.sample | {"scheduler": "none", "steps": steps}, scratch)
         for steps in (workload.sample["steps"], 2 * workload.sample["steps"])
     )
+    plain.append(plain_seconds(workload))
     first, second = (timed.runs["seconds"].mean() for timed in (short, long))
     per_step = (second - first) / workload.sample["steps"]
     per_leg = first - per_step * workload.sample["steps"]
     # How far the ladder lets runs go is taken from the same sweep with the mlp.
-    pruned = sweep(workload.spec | {"datasets": ["colored_mnist"], "seeds": 3}, scratch).runs[
-        "step"
-    ]
+    with_mlp = workload.spec | {"datasets": ["colored_mnist"], "seeds": 3}
+    pruned = sweep(with_mlp, scratch).runs["step"]
     turns = math.ceil(workload.spec["draws"] / CORES)
     for scheduler, steps, legs in [
         ("none", workload.spec["steps"], 1),
         ("asha", pruned.mean(), pruned.rank(method="dense").mean()),
     ]:
         run = per_leg * legs + per_step * steps
-        show(scheduler, short.wall - first + turns * run, "extrapolated")
+        show(scheduler, short.wall - first + turns * run, f"extrapolated to {steps:,.0f} steps")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from afield.results.results import load
 
 PAUSE_SECONDS = 20  # between passes, at least
 PAUSE_RATIO = 20  # to the time that reading the folder took
-LONG_SWEEP_SECONDS = 300  # after which drawing the figures is no noticeable delay
+LONG_SWEEP_SECONDS = 600  # after which drawing the figures is no noticeable delay
 STALL_SECONDS = 20
 ATTEMPTS = 3
 CATCH_UP = "Nothing is lost: the same command, or `afield mirror`, catches up"
