@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-slow test-cluster
+.PHONY: install demo lint test test-slow test-cluster benchmark
 
 install: .venv/installed
 
@@ -28,3 +28,7 @@ test-slow: install
 # `ray up` on hosts made of namespaces. Needs root, iproute2, openssh-server and rsync.
 test-cluster: install
 	$(BIN)/pytest -m slow tests/cluster/test_ray_up.py
+
+# Sweeps against a plain loop. Needs mnist and wildcam under AFIELD_DATA, and an idle machine.
+benchmark: install
+	$(BIN)/python benchmarks/sweeps.py

@@ -15,12 +15,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 
-def write_table(path: Path, rows: int) -> None:
-    """Twenty columns from three sites: five causes, one echo of the label, and noise."""
+def write_table(path: Path, rows: int, width: int = 20) -> None:
+    """From three sites: five causes, one echo of the label, and noise."""
     rng = np.random.default_rng(0)
     with path.open("wb") as file:
         for first in range(0, rows, 10_000):  # A child's peak memory starts from this process's.
-            x, site = rng.normal(size=(10_000, 20)), rng.integers(3, size=10_000)
+            x = rng.normal(size=(min(10_000, rows - first), width))
+            site = rng.integers(3, size=len(x))
             y = (x[:, :5].sum(1) + rng.normal(size=len(x)) > 0).astype(int)
             x[:, -1] += (2 * y - 1) * np.array([2.0, 1.0, -0.5])[site]
             columns = {f"x{at}": column.round(4) for at, column in enumerate(x.T)}
@@ -43,13 +44,15 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         table, model = Path(scratch, "table.csv"), Path(scratch, "model")
         roles = ("--target", "y", "--environment", "site")
-        write_table(table, 10_000)
-        measure("`diagnose`, 10,000 rows", "diagnose", table, *roles)
-        measure("`fit`, 10,000 rows", "fit", table, *roles, "--out", model)
+        for rows, width in [(300, 20), (10_000, 20), (5_000, 400), (100_000, 20)]:
+            write_table(table, rows, width)
+            size = f"{rows:,} rows of {width} columns"
+            measure(f"`diagnose`, {size}", "diagnose", table, *roles)
+            measure(f"`fit`, {size}", "fit", table, *roles, "--out", model)
+            measure(f"`predict`, {size}", "predict", model, table)
         write_table(table, 1_000_000)
+        measure("`diagnose`, 1,000,000 rows", "diagnose", table, *roles)
         measure("`predict`, 1,000,000 rows", "predict", model, table)
-        write_table(table, 100_000)
-        measure("`fit`, 100,000 rows", "fit", table, *roles, "--out", model)
 
 
 if __name__ == "__main__":

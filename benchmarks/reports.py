@@ -24,6 +24,7 @@ from support.servers import mlflow_server, unused_port
 
 ALGORITHMS = ("erm", "irm", "vrex", "groupdro", "coral")
 ENVIRONMENTS, DRAWS = ("a", "b", "c", "d"), 10
+LOAD = "import afield, sys; results = afield.load(sys.argv[1]); results.table(); results.runs"
 
 
 def made_up(out: Path, runs: int) -> Results:
@@ -49,21 +50,18 @@ def mirror_twice(name: str, results: Results, target: bool | str) -> None:
             pass
 
 
+def python(*arguments: object) -> None:
+    subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=True)
+
+
 def main(runs: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         large = made_up(Path(scratch, "large"), runs)
         for form in ("text", "csv", "markdown", "latex", "html"):
-            command = [
-                sys.executable,
-                "-m",
-                "afield",
-                "report",
-                str(large.folder),
-                "--format",
-                form,
-            ]
             with timed(f"report, {form}", large):
-                subprocess.run(command, capture_output=True, check=True)
+                python("-m", "afield", "report", large.folder, "--format", form)
+        with timed("load, table and runs", large):
+            python("-c", LOAD, large.folder)
         mirror_twice("embedded", large, True)
         small, port = made_up(Path(scratch, "small"), min(runs, 1000)), unused_port()
         with mlflow_server(Path(scratch, "server"), port):
