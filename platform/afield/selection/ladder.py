@@ -131,9 +131,10 @@ def _stand(
         own = scores[step], _tie_break(study, rule, candidate, records, stop)
         ahead = sum(rival > own for rival in rivals[stop])
         # Draws that still tie all go on, unless they cannot win: the lower draw would be chosen.
-        won = not last_only and any(score == PERFECT for score, _ in rivals[stop])
+        beaten = not last_only and any(score == PERFECT for score, _ in rivals[stop])
+        hopeless = beaten or scores[step] == -math.inf
         rivals[stop].append(own)
-        if won or scores[step] == -math.inf or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
+        if hopeless or ahead >= math.ceil(len(rivals[stop]) / REDUCTION):
             return Standing("pruned", stop, best)
     raise AssertionError("The last step always gives a standing.")
 

@@ -62,6 +62,8 @@ class Queue:
         self.pack_size = planned.pack_size(gpu=False)
         self._most: float = math.inf  # members, once a pack has run out of memory
         self._stages = stages
+        # Scored even without pruning, so that more draws or a scheduler can be added later.
+        self._rungs = (*place_rungs(self.experiment.evaluations), planned.protocol.steps)
         self._attempts: Counter[tuple[str, int]] = Counter()  # by run and starting step
         self._last_error = "Training again did not give the scores that were missing."
         self._running: dict[str, int] = {}  # the step from which each started
@@ -194,8 +196,7 @@ class Queue:
             draw=run.draw,
             steps=needs.steps,
             columns=frozenset(needs.columns | curves),
-            # Even without pruning, so that more draws or a scheduler can be added later.
-            rungs=(*place_rungs(self.experiment.evaluations), self.planned.protocol.steps),
+            rungs=self._rungs,
             rung_columns=frozenset(needs.rung_columns),
             kept_columns=frozenset(kept),
             bars=self.demand.bars(run.id, start),
